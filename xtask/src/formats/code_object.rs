@@ -1,0 +1,208 @@
+//! AMDGPU code objects: their target, and what their metadata says of each kernel.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+use object::elf::{self, FileHeader64};
+use object::read::elf::{FileHeader, SectionHeader, Sym};
+use object::{LittleEndian, ReadRef};
+use serde::{Deserialize, Serialize};
+
+type Elf = FileHeader64<LittleEndian>;
+
+const OS_ABI_HSA: u8 = 64;
+const METADATA_NOTE: u32 = 32;
+const LARGEST_METADATA: u64 = 64 << 20;
+
+/// The low byte of `e_flags` for each target.
+#[rustfmt::skip]
+const TARGETS: [(u8, &str); 27] = [
+    (0x33, "gfx1010"), (0x34, "gfx1011"), (0x35, "gfx1012"), (0x42, "gfx1013"),
+    (0x36, "gfx1030"), (0x37, "gfx1031"), (0x38, "gfx1032"), (0x39, "gfx1033"),
+    (0x3e, "gfx1034"), (0x3d, "gfx1035"), (0x45, "gfx1036"),
+    (0x41, "gfx1100"), (0x46, "gfx1101"), (0x47, "gfx1102"), (0x44, "gfx1103"),
+    (0x43, "gfx1150"), (0x4a, "gfx1151"), (0x55, "gfx1152"), (0x58, "gfx1153"),
+    (0x48, "gfx1200"), (0x4e, "gfx1201"), (0x49, "gfx1250"), (0x5a, "gfx1251"),
+    (0x52, "gfx10-1-generic"), (0x53, "gfx10-3-generic"), (0x54, "gfx11-generic"),
+    (0x59, "gfx12-generic"),
+];
+
+/// A GPU's name without features, such as `gfx1101`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct GpuArch(String);
+
+impl GpuArch {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// From HIP's name for a device, which may end in features: `gfx90a:xnack-`.
+    pub fn of_device(name: &str) -> Result<Self> {
+        name.split(':').next().unwrap_or(name).to_ascii_lowercase().parse()
+    }
+}
+
+impl FromStr for GpuArch {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        ensure!(
+            name.len() > 3 && name.starts_with("gfx") && name.chars().all(plain),
+            "`{name}` is no GPU's name: write it like gfx1101, in lower case and without features"
+        );
+        Ok(Self(name.into()))
+    }
+}
+
+impl fmt::Display for GpuArch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    #[serde(rename = "amdhsa.target", default)]
+    target: String,
+    #[serde(rename = "amdhsa.kernels", default)]
+    kernels: Vec<Kernel>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Kernel {
+    #[serde(rename = ".name")]
+    pub name: String,
+    #[serde(rename = ".args")]
+    pub arguments: Vec<Argument>,
+    #[serde(rename = ".wavefront_size")]
+    pub wave_size: u32,
+    #[serde(rename = ".vgpr_count")]
+    pub vgprs: u32,
+    #[serde(rename = ".sgpr_count")]
+    pub sgprs: u32,
+    #[serde(rename = ".vgpr_spill_count")]
+    pub vgpr_spills: u32,
+    #[serde(rename = ".sgpr_spill_count")]
+    pub sgpr_spills: u32,
+    #[serde(rename = ".private_segment_fixed_size")]
+    pub scratch_bytes: u32,
+    #[serde(rename = ".group_segment_fixed_size")]
+    pub lds_bytes: u32,
+    #[serde(rename = ".max_flat_workgroup_size")]
+    pub largest_workgroup: u32,
+    #[serde(rename = ".reqd_workgroup_size")]
+    pub required_workgroup: Vec<u32>,
+    #[serde(rename = ".workgroup_processor_mode")]
+    pub wgp_mode: Flag,
+}
+
+/// LLVM has written flags both as numbers and as booleans.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(untagged)]
+pub enum Flag {
+    Number(u8),
+    Boolean(bool),
+}
+
+impl Flag {
+    pub fn is_set(self) -> bool {
+        !matches!(self, Self::Number(0) | Self::Boolean(false))
+    }
+}
+
+impl Default for Flag {
+    fn default() -> Self {
+        Self::Boolean(false)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Argument {
+    #[serde(rename = ".offset")]
+    offset: u32,
+    #[serde(rename = ".size")]
+    size: u32,
+    #[serde(rename = ".value_kind")]
+    kind: String,
+}
+
+impl fmt::Display for Argument {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} bytes at {}", self.kind, self.size, self.offset)
+    }
+}
+
+impl Kernel {
+    /// What a launch passes. Hidden arguments come and go with the helper code that is linked.
+    pub fn explicit_arguments(&self) -> Vec<&Argument> {
+        self.arguments.iter().filter(|argument| !argument.kind.starts_with("hidden_")).collect()
+    }
+}
+
+fn header<'a>(data: impl ReadRef<'a>) -> Result<&'a Elf> {
+    let header = Elf::parse(data).ok().context("it is not a code object: no 64-bit ELF header")?;
+    ensure!(
+        header.e_machine(LittleEndian) == elf::EM_AMDGPU
+            && header.e_type(LittleEndian) == elf::ET_DYN
+            && header.e_ident.os_abi.0 == OS_ABI_HSA,
+        "it is an ELF file, but not a linked AMDGPU code object"
+    );
+    let sections = u64::from(header.e_shnum(LittleEndian)) * 64;
+    let end = header.e_shoff(LittleEndian).saturating_add(sections);
+    ensure!(data.len().is_ok_and(|len| end <= len), "the code object is cut short");
+    Ok(header)
+}
+
+fn metadata<'a>(data: impl ReadRef<'a>) -> Result<Metadata> {
+    let mut note_bytes = 0_u64;
+    for section in header(data)?.section_headers(LittleEndian, data)? {
+        if section.sh_type(LittleEndian) == elf::SHT_NOTE {
+            note_bytes = note_bytes.saturating_add(section.sh_size(LittleEndian));
+            ensure!(note_bytes <= LARGEST_METADATA, "its metadata is larger than 64 MiB");
+        }
+        let Some(mut notes) = section.notes(LittleEndian, data)? else { continue };
+        while let Some(note) = notes.next()? {
+            if note.name() == b"AMDGPU" && note.n_type(LittleEndian).0 == METADATA_NOTE {
+                let mut decoder = rmp_serde::Deserializer::from_read_ref(note.desc());
+                decoder.set_max_depth(32);
+                return Metadata::deserialize(&mut decoder).context("its metadata is damaged");
+            }
+        }
+    }
+    bail!("the code object has no AMDGPU metadata")
+}
+
+/// Fails unless `data` is a whole code object for `arch`.
+pub fn check_target<'a>(data: impl ReadRef<'a>, arch: &GpuArch) -> Result<()> {
+    let mach = header(data)?.e_flags(LittleEndian).0 as u8;
+    let target = match TARGETS.iter().find(|(known, _)| *known == mach) {
+        Some((_, name)) => GpuArch(name.to_string()),
+        None => {
+            let triple = metadata(data)?.target;
+            GpuArch::of_device(triple.split_once("--").map_or("", |(_, device)| device))?
+        }
+    };
+    ensure!(target == *arch, "it is a code object for {target}, but the pack is for {arch}");
+    Ok(())
+}
+
+pub fn kernels<'a>(data: impl ReadRef<'a>) -> Result<Vec<Kernel>> {
+    Ok(metadata(data)?.kernels)
+}
+
+/// The size of each function by name. The metadata has no code size, and `.text` is padded.
+pub fn code_sizes(data: &[u8]) -> Result<HashMap<String, u64>> {
+    let sections = header(data)?.sections(LittleEndian, data)?;
+    let symbols = sections.symbols(LittleEndian, data, elf::SHT_DYNSYM)?;
+    let mut sizes = HashMap::new();
+    for symbol in symbols.iter().filter(|symbol| symbol.st_type() == elf::STT_FUNC) {
+        let name = symbols.symbol_name(LittleEndian, symbol)?;
+        sizes.insert(String::from_utf8_lossy(name).into_owned(), symbol.st_size(LittleEndian));
+    }
+    Ok(sizes)
+}

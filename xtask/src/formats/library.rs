@@ -1,0 +1,140 @@
+//! Shared libraries, ELF and PE: what they offer and what they need.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use object::read::elf::ElfFile64;
+use object::{
+    Architecture, BinaryFormat, ExportFlags, ImportFlags, ImportLibraryFlags, NameOrOrdinal,
+    Object, ObjectKind, ReadRef, elf,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Platform {
+    format: BinaryFormat,
+    machine: Architecture,
+}
+
+impl Platform {
+    pub fn is_windows(self) -> bool {
+        self.format == BinaryFormat::Pe
+    }
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let machine = format!("{:?}", self.machine).to_lowercase();
+        write!(f, "{} for {machine}", if self.is_windows() { "PE" } else { "ELF" })
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Symbol {
+    pub name: String,
+    pub version: Option<String>,
+}
+
+impl fmt::Display for Symbol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.version.iter().try_for_each(|version| write!(f, "@{version}"))
+    }
+}
+
+pub struct Import {
+    pub symbol: Symbol,
+    /// PE names the DLL. An ELF symbol may come from any library that is loaded.
+    pub library: Option<String>,
+}
+
+/// Weak and delay-loaded imports are left out: loading succeeds without them.
+pub struct Library {
+    pub platform: Platform,
+    exports: BTreeSet<Symbol>,
+    pub needed: Vec<String>,
+    pub imports: Vec<Import>,
+    /// RUNPATH or RPATH.
+    pub search_folders: Vec<String>,
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn symbol(name: NameOrOrdinal<&[u8]>, version: Option<&[u8]>) -> Symbol {
+    let name = match name {
+        NameOrOrdinal::Name(name) => text(name),
+        NameOrOrdinal::Ordinal(number) => format!("#{number}"),
+    };
+    Symbol { name, version: version.map(text) }
+}
+
+impl Library {
+    pub fn parse<'a>(data: impl ReadRef<'a>) -> Result<Self> {
+        let file = object::File::parse(data).context("it is not an ELF or PE library")?;
+        ensure!(file.kind() == ObjectKind::Dynamic, "it is not a shared library");
+        let platform = Platform { format: file.format(), machine: file.architecture() };
+        let mut library = Self {
+            platform,
+            exports: BTreeSet::new(),
+            needed: Vec::new(),
+            imports: Vec::new(),
+            search_folders: Vec::new(),
+        };
+        for export in file.exports()? {
+            let export = export?;
+            let version =
+                if let ExportFlags::Elf { version, .. } = export.flags() { version } else { None };
+            library.exports.insert(symbol(export.name(), version));
+        }
+        for needed in file.import_libraries()? {
+            let needed = needed?;
+            if !matches!(needed.flags(), ImportLibraryFlags::Pe { delay: true }) {
+                library.needed.push(text(needed.name()));
+            }
+        }
+        for import in file.imports()? {
+            let import = import?;
+            let version = match import.flags() {
+                _ if import.is_weak() => continue,
+                ImportFlags::Pe { delay: true } => continue,
+                ImportFlags::Elf { version, .. } => version,
+                _ => None,
+            };
+            library.imports.push(Import {
+                symbol: symbol(import.name(), version),
+                library: platform.is_windows().then(|| text(import.library())),
+            });
+        }
+        if let object::File::Elf64(file) = &file {
+            library.search_folders = search_folders(file)?;
+        }
+        Ok(library)
+    }
+
+    pub fn export_names(&self) -> BTreeSet<&str> {
+        self.exports.iter().map(|symbol| &*symbol.name).collect()
+    }
+
+    pub fn supplies(&self, wanted: &Symbol) -> bool {
+        let first = Symbol { name: wanted.name.clone(), version: None };
+        let mut versions =
+            self.exports.range(first..).take_while(|export| export.name == wanted.name);
+        versions.any(|export| {
+            export.version.is_none() || wanted.version.is_none() || export.version == wanted.version
+        })
+    }
+}
+
+fn search_folders<'a, R: ReadRef<'a>>(
+    file: &ElfFile64<'a, object::Endianness, R>,
+) -> Result<Vec<String>> {
+    let table = file.elf_dynamic_table()?;
+    let mut folders = Vec::new();
+    for entry in table.iter().filter(|entry| [elf::DT_RUNPATH, elf::DT_RPATH].contains(&entry.tag))
+    {
+        folders.extend(text(table.string(entry)?).split(':').map(String::from));
+    }
+    Ok(folders)
+}

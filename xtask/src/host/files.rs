@@ -1,0 +1,133 @@
+//! Reading, hashing and copying files, in bounded memory.
+
+use std::cell::RefCell;
+use std::io::{self, Read, Write};
+
+use anyhow::{Context, Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use fs_err::File;
+
+use crate::formats::digest::{Hasher, Sha256};
+use crate::formats::text;
+
+pub const MIB: u64 = 1 << 20;
+
+/// Opens a regular file. Anything else could block or never end.
+pub fn open(path: &Utf8Path) -> Result<File> {
+    let metadata = std::fs::metadata(path).with_context(|| format!("cannot read `{path}`"))?;
+    ensure!(metadata.is_file(), "`{path}` is not a regular file");
+    Ok(File::open(path)?)
+}
+
+/// A whole file, which may be a pipe that the user named.
+pub fn read(path: &Utf8Path, limit: u64) -> Result<Vec<u8>> {
+    read_to_limit(File::open(path)?, path.as_str(), limit)
+}
+
+pub fn read_to_limit(source: impl Read, name: &str, limit: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(1 << 16);
+    source.take(limit + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= limit,
+        "`{name}` is larger than the limit of {} MiB",
+        limit / MIB
+    );
+    Ok(bytes)
+}
+
+pub fn read_text(path: &Utf8Path, limit: u64) -> Result<String> {
+    Ok(text::decode(&read(path, limit)?)?)
+}
+
+/// Up to `count` bytes from the start of a file.
+pub fn read_start(path: &Utf8Path, count: u64) -> Result<Vec<u8>> {
+    let mut start = Vec::new();
+    open(path)?.take(count).read_to_end(&mut start)?;
+    Ok(start)
+}
+
+/// Passes all of `source` to `each`, in pieces small enough to stay in the CPU's cache.
+pub fn for_each_chunk(
+    source: &mut dyn Read,
+    each: &mut dyn FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 << 10]));
+    BUFFER.with_borrow_mut(|buffer| {
+        loop {
+            match source.read(buffer) {
+                Ok(0) => return Ok(()),
+                Ok(count) => each(&buffer[..count])?,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+    })
+}
+
+/// Copies and hashes in one read.
+pub fn copy_hashing(source: &mut dyn Read, sink: &mut dyn Write) -> io::Result<Sha256> {
+    let mut hasher = Hasher::default();
+    for_each_chunk(source, &mut |chunk| {
+        hasher.update(chunk);
+        sink.write_all(chunk)
+    })?;
+    Ok(hasher.finish())
+}
+
+pub fn sha256(path: &Utf8Path) -> Result<Sha256> {
+    Ok(copy_hashing(&mut open(path)?, &mut io::sink())?)
+}
+
+pub struct DirEntry {
+    pub name: String,
+    pub path: Utf8PathBuf,
+    /// Of the entry itself: links are not followed.
+    pub kind: std::fs::FileType,
+}
+
+/// A folder's entries in name order.
+pub fn list(folder: &Utf8Path) -> Result<Vec<DirEntry>> {
+    let read = || -> io::Result<Vec<DirEntry>> {
+        let mut entries = Vec::new();
+        for entry in folder.read_dir_utf8()? {
+            let entry = entry?;
+            entries.push(DirEntry {
+                name: entry.file_name().into(),
+                kind: entry.file_type()?,
+                path: entry.into_path(),
+            });
+        }
+        Ok(entries)
+    };
+    let mut entries = read().with_context(|| format!("cannot list `{folder}`"))?;
+    entries.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(entries)
+}
+
+/// True for a dangling link too.
+pub fn is_present(path: &Utf8Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// A private folder in the system's temporary one, removed on drop.
+pub struct Scratch {
+    pub path: Utf8PathBuf,
+    _guard: tempfile::TempDir,
+}
+
+impl Scratch {
+    pub fn new() -> Result<Self> {
+        let guard = tempfile::Builder::new()
+            .prefix("xtask-")
+            .tempdir()
+            .context("cannot make a temporary folder")?;
+        Ok(Self { path: guard.path().to_path_buf().try_into()?, _guard: guard })
+    }
+}
+
+/// For a copy that needs no digest: the system may make it without reading the file.
+pub fn copy_keeping_mtime(from: &Utf8Path, to: &Utf8Path) -> Result<()> {
+    let (mut source, mut copy) = (open(from)?.into_file(), File::create_new(to)?.into_file());
+    io::copy(&mut source, &mut copy).with_context(|| format!("cannot copy `{from}` to `{to}`"))?;
+    Ok(copy.set_modified(source.metadata()?.modified()?)?)
+}

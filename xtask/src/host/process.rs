@@ -1,0 +1,161 @@
+//! Running other programs: with a time limit, and without leaving any of their children behind.
+
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::os::ProcessTree;
+
+/// For a program that should answer at once.
+pub const SHORT: Duration = Duration::from_secs(120);
+const LONGEST_LINE: u64 = 1 << 20;
+const MOST_OUTPUT: usize = 64 << 20;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// From now on Ctrl-C and SIGTERM make `check_interrupt` fail, in place of ending the process.
+pub fn catch_interrupts() -> Result<()> {
+    ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed)).context("cannot catch Ctrl-C")
+}
+
+pub fn check_interrupt() -> Result<()> {
+    ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted by Ctrl-C or a signal");
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Exited(ExitStatus),
+    TimedOut(Duration),
+}
+
+impl Ending {
+    pub fn succeeded(self) -> bool {
+        matches!(self, Self::Exited(status) if status.success())
+    }
+}
+
+impl std::fmt::Display for Ending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Exited(status) => write!(f, "ended with {status}"),
+            Self::TimedOut(limit) => write!(f, "timed out after {} s", limit.as_secs()),
+        }
+    }
+}
+
+/// Runs a command and passes on each line that it prints, line end included.
+/// However it ends, every process that it started has ended too.
+pub fn stream(
+    mut command: Command,
+    limit: Duration,
+    on_line: &mut dyn FnMut(Stream, &[u8]) -> Result<()>,
+) -> Result<Ending> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let (mut tree, stdout, stderr) =
+        ProcessTree::spawn(command).with_context(|| format!("cannot start `{program}`"))?;
+    let (sender, lines) = mpsc::sync_channel(64);
+    forward(Box::new(stdout), Stream::Stdout, sender.clone())?;
+    forward(Box::new(stderr), Stream::Stderr, sender)?;
+
+    let start = Instant::now();
+    let mut pause = Duration::from_micros(50);
+    let ending = loop {
+        match lines.recv_timeout(Duration::from_millis(20)) {
+            Ok((stream, line)) => on_line(stream, &line)?,
+            Err(RecvTimeoutError::Timeout) => {}
+            // The pipes close just before a process ends, unless it closed them itself.
+            Err(RecvTimeoutError::Disconnected) => {
+                std::thread::sleep(pause);
+                pause = (pause * 2).min(Duration::from_millis(20));
+            }
+        }
+        if let Some(status) = tree.try_wait()? {
+            break Ending::Exited(status);
+        }
+        check_interrupt()?;
+        if start.elapsed() >= limit {
+            break Ending::TimedOut(limit);
+        }
+    };
+    drop(tree);
+    // A server that left the tree may hold the pipes open, so do not wait for their end.
+    let mut unread: usize = 4 << 20;
+    while unread > 0
+        && let Ok((stream, line)) = lines.recv_timeout(Duration::from_secs(1))
+    {
+        unread = unread.saturating_sub(line.len());
+        on_line(stream, &line)?;
+    }
+    Ok(ending)
+}
+
+fn forward(
+    pipe: Box<dyn Read + Send>,
+    stream: Stream,
+    lines: SyncSender<(Stream, Vec<u8>)>,
+) -> Result<()> {
+    std::thread::Builder::new().spawn(move || {
+        let mut pipe = BufReader::new(pipe);
+        loop {
+            let mut line = Vec::new();
+            let read = pipe.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line);
+            if !matches!(read, Ok(1..)) || lines.send((stream, line)).is_err() {
+                return;
+            }
+        }
+    })?;
+    Ok(())
+}
+
+pub struct Output {
+    pub ending: Ending,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Runs a command and keeps what it prints, whether it succeeds or not.
+pub fn output(command: impl Into<Command>, limit: Duration) -> Result<Output> {
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let ending = stream(command.into(), limit, &mut |stream, line| {
+        let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
+        ensure!(kept.len() < MOST_OUTPUT, "a program printed more than 64 MiB");
+        kept.extend(line);
+        Ok(())
+    })?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ok(Output { ending, stdout: text(&stdout), stderr: text(&stderr) })
+}
+
+/// The output of a short command. Its failure carries the command, its status and what it printed.
+pub fn read(command: impl Into<Command>) -> Result<String> {
+    let command = command.into();
+    let line = display(&command);
+    let output = output(command, SHORT)?;
+    if !output.ending.succeeded() {
+        let message = format!("`{line}` {}\n{}", output.ending, output.stderr.trim());
+        bail!("{}", message.trim_end());
+    }
+    Ok(output.stdout.trim_end().to_string())
+}
+
+pub fn words(command: &Command) -> Vec<String> {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    words.map(|word| word.to_string_lossy().into_owned()).collect()
+}
+
+/// A command as one would type it.
+pub fn display(command: &Command) -> String {
+    words(command).iter().map(|word| super::os::quote(word)).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,168 @@
+//! What differs on Windows. `unix.rs` has the same items.
+
+use std::fs::{File, Metadata, Permissions};
+use std::io;
+use std::os::windows::fs::OpenOptionsExt;
+use std::process::{ChildStderr, ChildStdout, Command, ExitStatus};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use process_wrap::std::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
+
+use super::files;
+use super::paths::env_var;
+
+pub const IS_WINDOWS: bool = true;
+pub const HAS_CHANGE_TIME: bool = false;
+/// The variable that tells the loader where libraries are.
+pub const LIBRARY_PATH: &str = "PATH";
+
+const SHARE_READ_AND_WRITE: u32 = 3;
+const SHARING_VIOLATION: i32 = 32;
+
+pub fn change_time_and_inode(_metadata: &Metadata) -> Option<(i64, u64)> {
+    None
+}
+
+/// For resolved paths. A long one keeps its `\\?\`, which its short ancestors lose.
+pub fn is_same_place(a: &Utf8Path, b: &Utf8Path) -> bool {
+    let name = |path: &Utf8Path| path.as_str().trim_start_matches(r"\\?\").to_lowercase();
+    name(a) == name(b)
+}
+
+/// Whether the file is known to have no other hard link.
+pub fn has_one_name(_metadata: &Metadata) -> bool {
+    false
+}
+
+pub fn is_executable(_permissions: &Permissions) -> bool {
+    false
+}
+
+pub fn symlink(target: &Utf8Path, link: &Utf8Path, is_folder: bool) -> io::Result<()> {
+    use fs_err::os::windows::fs::{symlink_dir, symlink_file};
+    if is_folder { symlink_dir(target, link) } else { symlink_file(target, link) }
+}
+
+/// Windows cannot swap two folders in one step.
+pub fn exchange(_a: &Utf8Path, _b: &Utf8Path) -> io::Result<bool> {
+    Ok(false)
+}
+
+/// Windows refuses to rename a folder that holds an open file, without saying which.
+pub fn check_not_in_use(folder: &Utf8Path) -> Result<()> {
+    for entry in files::list(folder)? {
+        if entry.kind.is_dir() {
+            check_not_in_use(&entry.path)?;
+        } else if let Err(error) = File::options().read(true).share_mode(0).open(&entry.path)
+            && error.raw_os_error() == Some(SHARING_VIOLATION)
+        {
+            bail!("another program has `{}` open", entry.path);
+        }
+    }
+    Ok(())
+}
+
+/// Opened so that nobody can delete it meanwhile.
+pub fn open_lock_file(path: &Utf8Path) -> io::Result<File> {
+    let open = || {
+        File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .share_mode(SHARE_READ_AND_WRITE)
+            .open(path)
+    };
+    // It cannot be opened in the moment in which its last holder deletes it.
+    for _ in 0..50 {
+        match open() {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                std::thread::sleep(Duration::from_millis(10))
+            }
+            result => return result,
+        }
+    }
+    open()
+}
+
+pub fn is_still_at(_file: &File, _path: &Utf8Path) -> bool {
+    true
+}
+
+/// The removal fails while a waiter has the file open, as it should.
+pub fn release_lock_file(file: File, path: &Utf8Path) {
+    drop(file);
+    let _ = std::fs::remove_file(path);
+}
+
+pub fn free_bytes(folder: &Utf8Path) -> Option<u64> {
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetDiskFreeSpaceExW(
+            folder: *const u16,
+            available: *mut u64,
+            total: *mut u64,
+            free: *mut u64,
+        ) -> i32;
+    }
+    let wide: Vec<u16> = folder.as_str().encode_utf16().chain([0]).collect();
+    let mut available = 0;
+    // SAFETY: the name ends in a NUL, `available` outlives the call, and the others may be null.
+    let done = unsafe {
+        GetDiskFreeSpaceExW(
+            wide.as_ptr(),
+            &mut available,
+            std::ptr::null_mut(),
+            std::ptr::null_mut(),
+        )
+    };
+    (done != 0).then_some(available)
+}
+
+pub fn is_noexec(_folder: &Utf8Path) -> bool {
+    false
+}
+
+pub fn user_cache_folder() -> Option<Utf8PathBuf> {
+    env_var("LOCALAPPDATA").map(Utf8PathBuf::from)
+}
+
+/// Splits a command at blanks outside double quotes. Backslashes belong to paths.
+pub fn split_words(command: &str) -> Result<Vec<String>> {
+    let mut quoted = false;
+    let pieces = command.split(|c: char| {
+        quoted ^= c == '"';
+        c.is_whitespace() && !quoted
+    });
+    let words =
+        pieces.filter(|piece| !piece.is_empty()).map(|piece| piece.replace('"', "")).collect();
+    ensure!(!quoted, "`{command}` has a quote that is never closed");
+    Ok(words)
+}
+
+pub fn quote(word: &str) -> String {
+    if word.is_empty() || word.contains(' ') { format!("\"{word}\"") } else { word.into() }
+}
+
+/// A process and all that it starts. They are killed on drop, and when we are killed.
+pub struct ProcessTree(Box<dyn ChildWrapper>);
+
+impl ProcessTree {
+    pub fn spawn(command: Command) -> io::Result<(Self, ChildStdout, ChildStderr)> {
+        let mut child = CommandWrap::from(command).wrap(JobObject).wrap(KillOnDrop).spawn()?;
+        let stdout = child.stdout().take();
+        let (stdout, stderr) =
+            stdout.zip(child.stderr().take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok((Self(child), stdout, stderr))
+    }
+
+    /// Asks the first process alone: the job would wait for its stragglers too.
+    pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
+        let mut child = self.0.as_mut();
+        for _wrapper in ["KillOnDrop", "JobObject"] {
+            child = child.inner_mut();
+        }
+        child.try_wait()
+    }
+}

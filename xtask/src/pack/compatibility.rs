@@ -1,0 +1,162 @@
+//! What has to agree between a base and a variant.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use anyhow::{Result, bail, ensure};
+
+use super::Pack;
+use crate::formats::code_object::Kernel;
+use crate::formats::digest::FatbinId;
+use crate::formats::switches::{self, Switches, split_zluda_version};
+use crate::ui;
+
+/// The switches and attributes that may differ.
+pub struct Allowed(BTreeSet<String>);
+
+/// A switch and the attribute that mirrors it, such as `D4R_ZLUDA_WMMA` and `wmma`, are one setting.
+fn setting(key: &str) -> String {
+    let key = key.trim().to_ascii_uppercase();
+    key.strip_prefix(switches::PREFIX).unwrap_or(&key).to_string()
+}
+
+impl Allowed {
+    /// The scheduler and the wave size keep results bit-exact, so they may always differ.
+    pub fn with(keys: &[String]) -> Self {
+        let keys =
+            keys.iter().map(String::as_str).chain([switches::SCHED_STRATEGY, switches::WAVE64]);
+        Self(keys.map(setting).collect())
+    }
+
+    fn differences<V: PartialEq + Display>(
+        &self,
+        base: &BTreeMap<String, V>,
+        variant: &BTreeMap<String, V>,
+    ) -> Vec<String> {
+        let keys: BTreeSet<&String> = base.keys().chain(variant.keys()).collect();
+        let state = |key: &str, value: Option<&V>| {
+            value.map_or(format!("no {key}"), |value| format!("{key}={value}"))
+        };
+        keys.into_iter()
+            .filter(|key| base.get(*key) != variant.get(*key) && !self.0.contains(&setting(key)))
+            .map(|key| {
+                format!(
+                    "it was compiled with {} and the base with {}, which can change results\n\
+                     if its output is bit-exact, pass --allow {key}",
+                    state(key, variant.get(key)),
+                    state(key, base.get(key)),
+                )
+            })
+            .collect()
+    }
+
+    fn switch_differences(&self, base: &Switches, variant: &Switches) -> Vec<String> {
+        self.differences(&base.0, &variant.0)
+    }
+}
+
+pub fn check_header(base: &Pack, variant: &Pack, allowed: &Allowed) -> Result<()> {
+    let facts = |pack: &Pack| {
+        let header = &pack.manifest.header;
+        let unstated = "not stated";
+        [
+            ("DLL (`# dll sha256`)", header.dll.as_deref().unwrap_or(unstated).to_string()),
+            ("target (`arch`)", header.arch.to_string()),
+            (
+                "ZLUDA build (`# zluda`)",
+                header.zluda.as_deref().map_or(unstated, |v| split_zluda_version(v).0).to_string(),
+            ),
+            ("fp8 mode (`fp8native`)", u8::from(header.fp8native).to_string()),
+        ]
+    };
+    let (ours, theirs) = (&base.manifest.header, &variant.manifest.header);
+    let mut problems = Vec::new();
+    for ((what, ours), (_, theirs)) in facts(base).iter().zip(&facts(variant)) {
+        if ours != theirs {
+            problems.push(format!("its {what} is {theirs}, and the base's is {ours}"));
+        }
+    }
+    if ours.dll.is_none() && theirs.dll.is_none() {
+        problems.push("neither has a `# dll sha256` line to say which DLL it is for".into());
+    }
+    if !problems.is_empty() {
+        problems.push("make both packs from one DLL with one ZLUDA build, for one GPU".into());
+    }
+    problems.extend(allowed.switch_differences(&ours.switches, &theirs.switches));
+    let attributes = |pack: &Pack| pack.manifest.header.attributes.clone().into_iter().collect();
+    problems
+        .extend(allowed.differences::<serde_json::Value>(&attributes(base), &attributes(variant)));
+    ensure!(
+        problems.is_empty(),
+        "variant `{}` cannot be merged into `{}`\n{}",
+        variant.folder,
+        base.folder,
+        problems.join("\n")
+    );
+    Ok(())
+}
+
+/// Compares what the manifests say of a module that both packs list.
+pub fn check_entry(base: &Pack, variant: &Pack, id: FatbinId, allowed: &Allowed) -> Result<()> {
+    let (ours, theirs) = (&base.manifest.entries[&id], &variant.manifest.entries[&id]);
+    let remake = "make both packs again from one DLL";
+    let problem = match (&ours.module, &theirs.module) {
+        _ if ours.fatbin != theirs.fatbin => {
+            format!(
+                "its fatbin has {} bytes, and the base's {}\n{remake}",
+                theirs.fatbin.bytes, ours.fatbin.bytes
+            )
+        }
+        (Some(_), None) => format!("it has an `empty` entry in place of the module\n{remake}"),
+        (None, Some(_)) => {
+            format!("the base has an `empty` entry in place of the module\n{remake}")
+        }
+        (Some(a), Some(b)) if a.ptx != b.ptx => {
+            format!("its PTX (hash and size) is {}, and the base's is {}\n{remake}", b.ptx, a.ptx)
+        }
+        // A merged pack's header says nothing of the modules that it took from elsewhere.
+        _ => match variant.manifest.notes.get(&id) {
+            Some(note) => {
+                allowed.switch_differences(&base.manifest.header.switches, note).join("\n")
+            }
+            None => String::new(),
+        },
+    };
+    ensure!(
+        problem.is_empty(),
+        "module {id} of `{}` cannot be merged into `{}`\n{problem}",
+        variant.folder,
+        base.folder
+    );
+    Ok(())
+}
+
+/// A launch must find the same kernels, and pass them the same arguments.
+pub fn check_kernels(base: &[Kernel], variant: &[Kernel]) -> Result<()> {
+    let by_name = |kernels| -> BTreeMap<&str, &Kernel> {
+        <[Kernel]>::iter(kernels).map(|kernel| (&*kernel.name, kernel)).collect()
+    };
+    let (ours, theirs) = (by_name(base), by_name(variant));
+    let mut problems = Vec::new();
+    for (name, kernel) in &ours {
+        match theirs
+            .get(name)
+            .map(|other| (kernel.explicit_arguments(), other.explicit_arguments()))
+        {
+            None => problems.push(format!("it lacks the kernel `{name}`")),
+            Some((a, b)) if a != b => problems.push(format!(
+                "the arguments of `{name}` are ({}), and the base's are ({})",
+                ui::some_of(b),
+                ui::some_of(a)
+            )),
+            Some(_) => {}
+        }
+    }
+    let extra = theirs.keys().filter(|name| !ours.contains_key(*name));
+    problems.extend(extra.map(|name| format!("it has a kernel `{name}` that the base lacks")));
+    if !problems.is_empty() {
+        problems.truncate(10);
+        bail!("{}\nkeep the base's module, or compile the variant again", problems.join("\n"));
+    }
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! Finding a pack's kernels by the names that people and profilers use.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use anyhow::Result;
+
+use super::Pack;
+use crate::formats::digest::FatbinId;
+use crate::formats::kernel_name;
+use crate::host::parallel;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KernelId {
+    pub module: FatbinId,
+    /// As in the code object: mangled, for C++.
+    pub symbol: String,
+}
+
+impl fmt::Display for KernelId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", self.symbol, self.module)
+    }
+}
+
+#[derive(Default)]
+pub struct KernelIndex {
+    pub kernels: Vec<KernelId>,
+    by_symbol: HashMap<String, Vec<KernelId>>,
+    by_spelling: HashMap<String, Vec<KernelId>>,
+}
+
+impl KernelIndex {
+    pub fn of(pack: &Pack) -> Result<Self> {
+        let modules: Vec<_> = pack.manifest.modules().collect();
+        let kernels = parallel::try_map(&modules, |(id, module)| {
+            let kernels = pack.kernels(module)?.into_iter();
+            Ok(kernels
+                .map(|kernel| KernelId { module: *id, symbol: kernel.name })
+                .collect::<Vec<_>>())
+        })?;
+        let mut index = Self { kernels: kernels.concat(), ..Self::default() };
+        for kernel in &index.kernels {
+            index.by_symbol.entry(kernel.symbol.clone()).or_default().push(kernel.clone());
+            for spelling in kernel_name::spellings(&kernel.symbol) {
+                index.by_spelling.entry(spelling).or_default().push(kernel.clone());
+            }
+        }
+        Ok(index)
+    }
+
+    /// Every kernel that `name` may mean.
+    pub fn find(&self, name: &str) -> &[KernelId] {
+        let name = kernel_name::undecorated(name);
+        let found = self
+            .by_symbol
+            .get(name)
+            .or_else(|| self.by_spelling.get(&kernel_name::normal_form(name)));
+        // A C kernel's symbol has no parameters, though a profiler may print them.
+        let found = found.or_else(|| self.by_symbol.get(kernel_name::without_parameters(name)));
+        found.map_or(&[], Vec::as_slice)
+    }
+}

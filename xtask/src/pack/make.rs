@@ -1,0 +1,313 @@
+//! Making packs from a DLL's fatbins and the objects that ZLUDA compiled for them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Write;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, bail, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::Serialize;
+
+use super::output::{Output, StagedPack};
+use super::zluda_cache::{Cache, Variant};
+use super::{MISSING, MODULES};
+use crate::formats::code_object::{self, GpuArch};
+use crate::formats::digest::{Identity, Sha256};
+use crate::formats::fatbin::{self, Damage, Fatbin, PtxDigests};
+use crate::formats::manifest::{self, Entry, Manifest, Module};
+use crate::formats::switches::Switches;
+use crate::host::{files, parallel};
+use crate::ui;
+
+pub struct Selection {
+    pub arch: Option<GpuArch>,
+    pub switches: Option<Switches>,
+    /// Each `KEY=VALUE`.
+    pub attributes: Vec<(String, String)>,
+    pub all_variants: bool,
+}
+
+/// The variants to make, each with the folder that it goes to.
+pub fn select<'a>(
+    cache: &'a Cache,
+    wanted: &Selection,
+    out: &Utf8Path,
+) -> Result<Vec<(&'a Variant, Utf8PathBuf)>> {
+    let fits = |variant: &&Variant| {
+        let compilation = &variant.compilation;
+        let attributes: serde_json::Value =
+            serde_json::from_str(&compilation.attributes).unwrap_or_default();
+        wanted.arch.as_ref().is_none_or(|arch| *arch == compilation.arch)
+            && wanted
+                .switches
+                .as_ref()
+                .is_none_or(|switches| switches.clone().compared() == compilation.switches)
+            && wanted.attributes.iter().all(|(key, value)| {
+                attributes
+                    .get(key)
+                    .is_some_and(|stated| stated.to_string().trim_matches('"') == value)
+            })
+    };
+    let chosen: Vec<&Variant> = cache.variants.iter().filter(fits).collect();
+    let listed = |variants: &[&Variant]| {
+        variants.iter().map(|variant| format!("\n  {variant}")).collect::<String>()
+    };
+    let Some(first) = chosen.first() else {
+        bail!(
+            "the cache has nothing for these options; this ZLUDA build has:{}",
+            listed(&cache.variants.iter().collect::<Vec<_>>())
+        );
+    };
+    ensure!(
+        chosen.iter().all(|variant| variant.compilation.arch == first.compilation.arch),
+        "the cache holds several targets; choose one with --arch:{}",
+        listed(&chosen)
+    );
+    let sets: Vec<&[&Variant]> =
+        chosen.chunk_by(|a, b| a.compilation.switches == b.compilation.switches).collect();
+    ensure!(
+        sets.len() == 1 || wanted.all_variants,
+        "the cache holds several switch sets; choose one with --switches, or pass --all-variants:{}",
+        listed(&chosen)
+    );
+    if let Some(set) = sets.iter().find(|set| set.len() > 1) {
+        let listed: String = set
+            .iter()
+            .map(|variant| format!("\n  {variant} with {}", variant.compilation.attributes))
+            .collect();
+        bail!(
+            "one switch set was compiled with several sets of attributes; choose with --attribute KEY=VALUE:{listed}"
+        );
+    }
+    if !wanted.all_variants {
+        return Ok(vec![(first, out.into())]);
+    }
+
+    let mut common = first.compilation.switches.clone();
+    common.0.retain(|key, value| {
+        chosen.iter().all(|variant| variant.compilation.switches.0.get(key) == Some(value))
+    });
+    let mut names = HashSet::new();
+    let named = chosen.iter().map(|variant| {
+        let switches = &variant.compilation.switches;
+        let mut name = switches.variant_name(&common);
+        if manifest::is_device_name(&name) || !names.insert(name.clone()) {
+            name = format!("{name}-{}", Sha256::of(switches.to_string()).prefix(8));
+        }
+        (*variant, out.join(name))
+    });
+    Ok(named.collect())
+}
+
+pub struct Dll {
+    name: String,
+    sha256: Sha256,
+    fatbins: Vec<HashedFatbin>,
+    pub damaged: Vec<Damage>,
+}
+
+struct HashedFatbin {
+    identity: Identity,
+    has_ptx: bool,
+    /// The entries that could be read.
+    ptx: Vec<PtxDigests>,
+}
+
+impl Dll {
+    pub fn scan(path: &Utf8Path) -> Result<Self> {
+        let fatbin::Found { fatbins, mut damaged } =
+            fatbin::find(&mut files::open(path)?).with_context(|| format!("`{path}`"))?;
+        if fatbins.is_empty() {
+            let damage: String = damaged
+                .iter()
+                .take(5)
+                .map(|damage| {
+                    format!("\nthe one at byte {} is damaged: {}", damage.offset, damage.problem)
+                })
+                .collect();
+            bail!(
+                "`{path}` holds no whole CUDA fatbin{damage}\nname the library whose kernels ZLUDA compiled"
+            );
+        }
+        let large = Mutex::new(());
+        let (hashed, sha256) = parallel::join(
+            || parallel::try_map(&fatbins, |fatbin| hash(path, fatbin, &large)),
+            || files::sha256(path),
+        );
+        let (fatbins, damage): (Vec<_>, Vec<Vec<_>>) = hashed?.into_iter().unzip();
+        damaged.extend(damage.into_iter().flatten());
+        let name = path.file_name().unwrap_or("").replace(char::is_control, " ");
+        Ok(Self { name, sha256: sha256?, fatbins, damaged })
+    }
+
+    pub fn fatbin_count(&self) -> usize {
+        self.fatbins.len()
+    }
+
+    pub fn ptx_count(&self) -> usize {
+        self.fatbins.iter().map(|fatbin| fatbin.ptx.len()).sum()
+    }
+}
+
+fn hash(
+    path: &Utf8Path,
+    fatbin: &Fatbin,
+    large: &Mutex<()>,
+) -> Result<(HashedFatbin, Vec<Damage>)> {
+    let mut file = fs_err::File::open(path)?;
+    let (mut ptx, mut damaged) = (Vec::new(), Vec::new());
+    for entry in &fatbin.ptx {
+        // One large text at a time keeps memory low on any number of cores.
+        let _turn =
+            (entry.is_compressed() && entry.bytes > 4 * files::MIB).then(|| parallel::lock(large));
+        match entry.digests(&mut file) {
+            Ok(digests) => ptx.push(digests),
+            Err(error) => damaged.push(Damage {
+                offset: fatbin.offset,
+                problem: format!("a PTX entry cannot be read: {error:#}"),
+            }),
+        }
+    }
+    Ok((
+        HashedFatbin {
+            identity: fatbin.identity(&mut file)?,
+            has_ptx: !fatbin.ptx.is_empty(),
+            ptx,
+        },
+        damaged,
+    ))
+}
+
+#[derive(Serialize)]
+pub struct MadePack {
+    pub path: Utf8PathBuf,
+    pub arch: GpuArch,
+    pub switches: String,
+    pub modules: usize,
+    pub empty: usize,
+    /// Fatbins with PTX for which the cache has no object.
+    pub missing: usize,
+}
+
+/// Stages every pack before it publishes the first.
+pub fn make(
+    dll: &Dll,
+    cache: &Cache,
+    packs: &[(&Variant, Utf8PathBuf, Output)],
+) -> Result<Vec<MadePack>> {
+    let mut ready = Vec::new();
+    for (variant, path, output) in packs {
+        if !dll
+            .fatbins
+            .iter()
+            .flat_map(|fatbin| &fatbin.ptx)
+            .any(|ptx| variant.rows.contains_key(&*ptx.blake3.to_hex()))
+        {
+            ui::warn(format_args!("nothing of this DLL is among the cache's {variant}"));
+            continue;
+        }
+        let staged = output.stage()?;
+        let (text, made) = fill(dll, cache, variant, path, &staged)?;
+        ready.push((staged, text, made));
+    }
+    ensure!(
+        !ready.is_empty(),
+        "none of the DLL's {} has an object in the cache\nrun the program under this ZLUDA build first, so that it compiles them",
+        ui::count(dll.fatbins.len(), "fatbin")
+    );
+    ready.into_iter().map(|(staged, text, made)| staged.publish(&text).map(|()| made)).collect()
+}
+
+/// Writes the objects and `missing.txt`, and returns the manifest's text.
+fn fill(
+    dll: &Dll,
+    cache: &Cache,
+    variant: &Variant,
+    path: &Utf8Path,
+    staged: &StagedPack<'_>,
+) -> Result<(String, MadePack)> {
+    let mut manifest = header(dll, variant)?;
+    let mut missing = String::new();
+    let mut seen = BTreeMap::new();
+    for (index, fatbin) in dll.fatbins.iter().enumerate() {
+        let id = fatbin.identity.fnv;
+        if let Some(earlier) = seen.insert(id, fatbin.identity) {
+            ensure!(
+                earlier == fatbin.identity,
+                "two different fatbins have the hash {id}, which a pack cannot tell apart"
+            );
+            continue;
+        }
+        // ZLUDA tries a fatbin's entries from last to first.
+        let compiled = fatbin
+            .ptx
+            .iter()
+            .rev()
+            .find_map(|ptx| Some((ptx, variant.rows.get(&*ptx.blake3.to_hex())?)));
+        let module = match compiled {
+            Some((ptx, row)) => {
+                let read = || -> Result<Vec<u8>> {
+                    let object = cache.object(row)?;
+                    code_object::check_target(&*object, &manifest.header.arch)?;
+                    code_object::kernels(&*object)?;
+                    Ok(object)
+                };
+                let object = read().map_err(|error| {
+                    anyhow::anyhow!("row {row} of the cache, for fatbin {id}: {error:#}\ndelete the cache and let ZLUDA fill it again")
+                })?;
+                let name = format!("{id}.co");
+                fs_err::write(staged.folder().join(MODULES).join(&name), &object)?;
+                Some(Module { ptx: ptx.identity, sha256: Sha256::of(&object), file: name.parse()? })
+            }
+            None if fatbin.has_ptx => {
+                writeln!(missing, "{index}:{id}")?;
+                continue;
+            }
+            None => None,
+        };
+        manifest.entries.insert(id, Entry { fatbin: fatbin.identity, module, surplus: Vec::new() });
+    }
+    fs_err::write(staged.folder().join(MISSING), &missing)?;
+
+    // A new pack has its entries sorted as text, so `empty` ones come first.
+    let text = manifest.render()?;
+    let mut lines: Vec<&str> = text.split_inclusive('\n').collect();
+    lines[manifest.header.lines.len()..].sort_unstable();
+    let modules = manifest.modules().count();
+    let made = MadePack {
+        path: path.into(),
+        switches: manifest.header.switches.to_string(),
+        modules,
+        empty: manifest.entries.len() - modules,
+        missing: missing.lines().count(),
+        arch: manifest.header.arch,
+    };
+    Ok((lines.concat(), made))
+}
+
+/// Read back through the parser, so that nothing from the cache becomes a line that it would refuse.
+fn header(dll: &Dll, variant: &Variant) -> Result<Manifest> {
+    let compilation = &variant.compilation;
+    let attributes: serde_json::Value = serde_json::from_str(&compilation.attributes)
+        .context("the cache's `backend_key` is not JSON")?;
+    let fp8native = attributes["wmma_fp8_native"] == true
+        && manifest::supports_fp8native(&compilation.arch, &compilation.switches);
+    let lines = [
+        format!("# microcuda pack for {}", dll.name),
+        format!("# dll sha256 {}", dll.sha256),
+        format!("# zluda {}", variant.zluda_version),
+        format!("# attributes {}", compilation.attributes),
+        format!("arch {}", compilation.arch),
+        format!("switches {}", compilation.switches),
+        format!("fp8native {}", u8::from(fp8native)),
+    ];
+    ensure!(
+        !lines.iter().any(|line| line.contains('\n')),
+        "a line break in the cache's switches or attributes cannot go into a manifest"
+    );
+    let parsed = manifest::parse(&lines.join("\n"));
+    if let Some(finding) = parsed.findings.first() {
+        bail!("the cache's switches or attributes cannot go into a manifest: {}", finding.message);
+    }
+    parsed.manifest.context("the header has no target")
+}

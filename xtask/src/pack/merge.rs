@@ -1,0 +1,166 @@
+//! Building one pack from a base and its variants.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+
+use super::choices::Choices;
+use super::compatibility::{self, Allowed};
+use super::objects::{self, Placement};
+use super::output::Output;
+use super::{MODULES, Pack};
+use crate::formats::digest::{FatbinId, Sha256};
+use crate::formats::manifest::{HeaderLine, Manifest, Module};
+use crate::host::parallel;
+
+/// Packs by the names they were given under.
+pub type Variants = BTreeMap<Utf8PathBuf, Pack>;
+
+pub fn open_variants<'a>(
+    base: &Pack,
+    folders: impl IntoIterator<Item = &'a Utf8PathBuf>,
+    allowed: &Allowed,
+) -> Result<Variants> {
+    let mut variants = Variants::new();
+    for folder in folders {
+        if !variants.contains_key(folder) {
+            let variant = Pack::open(folder)?;
+            compatibility::check_header(base, &variant, allowed)?;
+            variants.insert(folder.clone(), variant);
+        }
+    }
+    Ok(variants)
+}
+
+pub struct Plan<'a> {
+    base: &'a Pack,
+    variants: &'a Variants,
+    pub manifest: Manifest,
+    /// The modules that come from a variant.
+    pub taken: BTreeMap<FatbinId, &'a Pack>,
+    /// Modules that stay with the base because the `all` variant lacks them.
+    pub lacking: Vec<FatbinId>,
+    /// Modules of the `all` variant that the base does not list.
+    pub unlisted: Vec<FatbinId>,
+}
+
+/// Decides where each module comes from. It reads no file.
+pub fn plan<'a>(
+    base: &'a Pack,
+    variants: &'a Variants,
+    all: Option<&Utf8Path>,
+    choices: &Choices,
+    allowed: &Allowed,
+) -> Result<Plan<'a>> {
+    let all = all.and_then(|folder| variants.get(folder));
+    let (mut taken, mut lacking) = (BTreeMap::new(), Vec::new());
+    for (&id, entry) in &base.manifest.entries {
+        let chosen = choices.get(&id).and_then(|folder| variants.get(folder));
+        let Some(variant) = chosen.or(all) else { continue };
+        if variant.manifest.entries.contains_key(&id) {
+            compatibility::check_entry(base, variant, id, allowed)?;
+            taken.extend(entry.module.as_ref().map(|_| (id, variant)));
+        } else {
+            ensure!(
+                chosen.is_none(),
+                "module {id} is chosen from `{}`, which lacks it\nchoose another variant for it, or remove it from the choices",
+                variant.folder
+            );
+            lacking.extend(entry.module.as_ref().map(|_| id));
+        }
+    }
+    let unlisted = all.iter().flat_map(|variant| variant.manifest.modules()).map(|(id, _)| id);
+    let unlisted = unlisted.filter(|id| !base.manifest.entries.contains_key(id)).collect();
+
+    let mut manifest = base.manifest.clone();
+    manifest
+        .header
+        .lines
+        .retain(|line| !matches!(line, HeaderLine::Note(id) if taken.contains_key(id)));
+    for (&id, variant) in &taken {
+        manifest.entries.insert(id, variant.manifest.entries[&id].clone());
+        manifest.notes.insert(id, variant.manifest.switches_of(id).clone());
+        manifest.header.lines.push(HeaderLine::Note(id));
+    }
+    keep_file_names_apart(&mut manifest)?;
+    Ok(Plan { base, variants, manifest, taken, lacking, unlisted })
+}
+
+/// Two packs may use one name for different objects. Case does not set names apart on Windows.
+fn keep_file_names_apart(manifest: &mut Manifest) -> Result<()> {
+    let mut owners: HashMap<String, (String, Sha256)> = HashMap::new();
+    for (id, entry) in &mut manifest.entries {
+        let Some(module) = &mut entry.module else { continue };
+        let mut is_free = |module: &Module| {
+            let claim = (module.file.as_str().to_string(), module.sha256);
+            *owners.entry(claim.0.to_lowercase()).or_insert_with(|| claim.clone()) == claim
+        };
+        if !is_free(module) {
+            module.file = format!("{id}-{}.co", module.sha256.prefix(16)).parse()?;
+            ensure!(is_free(module), "two different objects are named `{}`", module.file.as_str());
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Copy,
+    Link,
+    /// Makes every check and writes nothing.
+    DryRun,
+}
+
+impl Plan<'_> {
+    /// Checks every object on its way into `out`, then publishes it.
+    pub fn carry_out(&self, out: &Utf8Path, other_inputs: &[&Utf8Path], mode: Mode) -> Result<()> {
+        let text = self.manifest.render()?;
+        let packs: Vec<&Pack> = self.variants.values().chain([self.base]).collect();
+        let output = Output::check(out, &packs, other_inputs)?;
+        let staged = if mode == Mode::DryRun { None } else { Some(output.stage()?) };
+
+        // Entries may share a file, which only the first of them writes.
+        let mut names = std::collections::HashSet::new();
+        let modules: Vec<_> = self
+            .manifest
+            .modules()
+            .map(|(id, module)| (id, module, names.insert(module.file.as_str())))
+            .collect();
+        parallel::try_map(&modules, |&(id, merged, is_first)| {
+            let in_modules = |pack: &Utf8Path| pack.join(MODULES).join(merged.file.as_str());
+            let placement = match staged.as_ref().filter(|_| is_first) {
+                None => Placement::Nowhere,
+                Some(staged) if mode == Mode::Link => Placement::Link(in_modules(staged.folder())),
+                Some(staged) => Placement::Copy {
+                    to: in_modules(staged.folder()),
+                    earlier: staged.held_before(merged).then(|| in_modules(&output.place)),
+                },
+            };
+            self.place(id, placement)
+        })?;
+        staged.map_or(Ok(()), |staged| staged.publish(&text))
+    }
+
+    fn place(&self, id: FatbinId, placement: Placement) -> Result<()> {
+        let source = self.taken.get(&id).copied().unwrap_or(self.base);
+        let (Some(module), Some(replaced)) =
+            (source.manifest.module(id), self.base.manifest.module(id))
+        else {
+            return Ok(());
+        };
+        let object =
+            objects::check(source, module, placement).with_context(|| format!("module {id}"))?;
+        if module.sha256 != replaced.sha256 {
+            let ours = self.base.kernels(replaced).with_context(|| format!("module {id}"))?;
+            compatibility::check_kernels(&ours, &object.kernels()?).map_err(|error| {
+                anyhow::anyhow!(
+                    "module {id} of `{}` cannot be merged into `{}`\n{error}",
+                    source.folder,
+                    self.base.folder
+                )
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! The folder that a pack is written to: replacing it must lose nothing.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+
+use super::{MANIFEST, MISSING, MODULES, Pack};
+use crate::formats::digest::{self, Sha256};
+use crate::formats::manifest::Module;
+use crate::host::stage::{self, Stage};
+use crate::host::{files, paths};
+use crate::ui;
+
+/// The objects that a manifest lists, by file name.
+type Listed = HashMap<String, Sha256>;
+
+pub struct Output {
+    name: Utf8PathBuf,
+    pub place: Utf8PathBuf,
+}
+
+impl Output {
+    /// Refuses a folder that overlaps an input, or that holds anything but a pack.
+    pub fn check(out: &Utf8Path, packs: &[&Pack], other_inputs: &[&Utf8Path]) -> Result<Self> {
+        let output = Self { name: out.into(), place: paths::resolve(out)? };
+        ensure!(
+            output.place.file_name().is_some(),
+            "`{out}` cannot be replaced by a pack\nname a new folder"
+        );
+        for pack in packs {
+            output.check_apart(&pack.place, &pack.folder)?;
+            // A pack may be made of links to files that lie elsewhere.
+            let mut parts = vec![pack.folder.join(MANIFEST), pack.folder.join(MODULES)];
+            let objects = files::list(&pack.folder.join(MODULES)).unwrap_or_default();
+            parts.extend(
+                objects.into_iter().filter(|entry| entry.kind.is_symlink()).map(|entry| entry.path),
+            );
+            for part in parts {
+                if let Ok(place) = paths::canonical(&part) {
+                    output.check_apart(&place, &part)?;
+                }
+            }
+        }
+        for input in other_inputs.iter().filter(|input| input.is_file() || input.is_dir()) {
+            output.check_apart(&paths::resolve(input)?, input)?;
+        }
+        // Another run may swap the folder while we look, so a second look decides.
+        output.read_contents().or_else(|_| output.read_contents())?;
+        Ok(output)
+    }
+
+    fn check_apart(&self, place: &Utf8Path, input: &Utf8Path) -> Result<()> {
+        let cleared = [
+            self.place.clone(),
+            stage::beside(&self.place, "new"),
+            stage::beside(&self.place, "old"),
+        ];
+        let relation = match (
+            cleared.iter().any(|folder| paths::is_within(place, folder)),
+            paths::is_within(&self.place, place),
+        ) {
+            (true, true) => "is",
+            (true, false) => "holds",
+            (false, true) => "lies inside",
+            (false, false) => return Ok(()),
+        };
+        anyhow::bail!(
+            "the output `{}` {relation} the input `{input}`\nwrite the pack to a folder of its own",
+            self.name
+        )
+    }
+
+    /// The objects of the pack that is there now. Fails if there is more than a pack.
+    fn read_contents(&self) -> Result<Listed> {
+        let mut listed = Listed::new();
+        if self.place.join(MANIFEST).is_file()
+            && let Some(manifest) = super::read_manifest(&self.place)?.manifest
+        {
+            listed.extend(
+                manifest.modules().map(|(_, module)| (module.file.as_str().into(), module.sha256)),
+            );
+        }
+        self.check_contents(&listed)?;
+        Ok(listed)
+    }
+
+    fn check_contents(&self, listed: &Listed) -> Result<()> {
+        if !files::is_present(&self.place) {
+            return Ok(());
+        }
+        ensure!(
+            self.place.is_dir(),
+            "the output `{}` is a file, and will not be replaced\nname a new folder",
+            self.name
+        );
+        let is_object = |name: &str| {
+            listed.contains_key(name)
+                || name.strip_suffix(".co").is_some_and(|id| id.len() == 16 && digest::is_hex(id))
+        };
+        let mut foreign = Vec::new();
+        for entry in files::list(&self.place)? {
+            match &*entry.name {
+                MANIFEST if entry.kind.is_file() => {}
+                MISSING if entry.kind.is_file() && self.place.join(MANIFEST).is_file() => {}
+                MODULES if entry.kind.is_dir() => {
+                    let others = files::list(&entry.path)?
+                        .into_iter()
+                        .filter(|file| !file.kind.is_file() || !is_object(&file.name));
+                    foreign.extend(others.map(|file| format!("{MODULES}/{}", file.name)));
+                }
+                _ => foreign.push(entry.name),
+            }
+        }
+        ensure!(
+            foreign.is_empty(),
+            "the output `{}` holds more than a pack: {}\nmove that away, or name a new folder",
+            self.name,
+            ui::some_of(foreign)
+        );
+        Ok(())
+    }
+
+    pub fn stage(&self) -> Result<StagedPack<'_>> {
+        let stage = Stage::begin(&self.place)?;
+        fs_err::create_dir(stage.folder().join(MODULES))?;
+        Ok(StagedPack { before: self.read_contents()?, output: self, stage })
+    }
+}
+
+pub struct StagedPack<'a> {
+    output: &'a Output,
+    before: Listed,
+    stage: Stage,
+}
+
+impl StagedPack<'_> {
+    pub fn folder(&self) -> &Utf8Path {
+        self.stage.folder()
+    }
+
+    /// Whether the pack being replaced lists this very object.
+    pub fn held_before(&self, module: &Module) -> bool {
+        self.before.get(module.file.as_str()) == Some(&module.sha256)
+    }
+
+    pub fn publish(self, manifest: &str) -> Result<()> {
+        fs_err::write(self.folder().join(MANIFEST), manifest)?;
+        // Someone may have saved a file there meanwhile.
+        self.output.check_contents(&self.before)?;
+        self.stage.publish()
+    }
+}

@@ -1,0 +1,105 @@
+//! Everything about a pack that the runtime would refuse or silently skip.
+
+use anyhow::{Context, Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::Serialize;
+
+use super::objects::{self, Placement};
+use super::{LARGEST_MANIFEST, MANIFEST, Pack};
+use crate::formats::manifest::{self, Header};
+use crate::formats::switches::Switches;
+use crate::formats::text;
+use crate::host::{files, parallel};
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub pack: Utf8PathBuf,
+    pub modules: usize,
+    pub findings: Vec<String>,
+}
+
+/// Verifies a pack, or each pack in a folder of per-target packs.
+pub fn verify(folder: &Utf8Path) -> Result<Vec<Verdict>> {
+    if files::is_present(&folder.join(MANIFEST)) {
+        return Ok(vec![verify_one(folder, None)]);
+    }
+    let is_pack = |entry: &files::DirEntry| {
+        !entry.name.starts_with('.')
+            && entry.path.is_dir()
+            && (entry.name.starts_with("gfx") || entry.path.join(MANIFEST).exists())
+    };
+    let packs: Vec<_> = files::list(folder)?.into_iter().filter(is_pack).collect();
+    ensure!(
+        !packs.is_empty(),
+        "`{folder}` is not a pack: neither it nor a folder in it holds {MANIFEST}"
+    );
+    Ok(packs.iter().map(|entry| verify_one(&entry.path, Some(&entry.name))).collect())
+}
+
+fn verify_one(folder: &Utf8Path, looked_up_as: Option<&str>) -> Verdict {
+    let mut verdict = Verdict { pack: folder.into(), modules: 0, findings: Vec::new() };
+    let path = folder.join(MANIFEST);
+    let read = || -> Result<_> {
+        let bytes = files::read_to_limit(files::open(&path)?, path.as_str(), LARGEST_MANIFEST)?;
+        Ok((encoding_fault(&bytes), manifest::parse(&text::decode(&bytes)?)))
+    };
+    let (encoding_fault, parsed) = match read() {
+        Ok(read) => read,
+        Err(error) => {
+            verdict.findings.push(format!("{error:#}"));
+            return verdict;
+        }
+    };
+    verdict.findings.extend(
+        encoding_fault
+            .map(|fault| format!("{path}:1: {fault}; save it as UTF-8 without a byte-order mark")),
+    );
+    verdict.findings.extend(parsed.findings.iter().map(|finding| super::located(&path, finding)));
+    let Some(manifest) = parsed.manifest else { return verdict };
+
+    verdict.findings.extend(
+        header_faults(&manifest.header, looked_up_as)
+            .iter()
+            .map(|fault| format!("{path}: {fault}")),
+    );
+    let pack = Pack { folder: folder.into(), place: folder.into(), manifest };
+    let modules: Vec<_> = pack.manifest.modules().collect();
+    let faults = parallel::map(&modules, |(id, module)| {
+        let checked =
+            objects::check(&pack, module, Placement::Nowhere).and_then(|object| object.kernels());
+        checked.with_context(|| format!("module {id}")).err().map(|error| format!("{error:#}"))
+    });
+    verdict.modules = modules.len();
+    verdict.findings.extend(faults.into_iter().flatten());
+    verdict
+}
+
+/// The runtime reads bytes as they are.
+fn encoding_fault(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some("the runtime cannot read UTF-16"),
+        [0xef, 0xbb, 0xbf, first, ..] if !b"#\r\n".contains(first) => {
+            Some("a byte-order mark hides this line from the runtime")
+        }
+        _ => None,
+    }
+}
+
+fn header_faults(header: &Header, looked_up_as: Option<&str>) -> Vec<String> {
+    let mut faults = Vec::new();
+    if let Some(name) = looked_up_as.filter(|name| *name != header.arch.as_str()) {
+        faults.push(format!(
+            "the runtime looks for this pack in a folder named `{}`, not `{name}`; rename it, or verify it by itself",
+            header.arch
+        ));
+    }
+    for key in header.switches.0.keys().filter(|key| !Switches::is_compared(key)) {
+        faults.push(format!(
+            "the runtime never counts {key} among its switches, so it refuses the pack; remove it"
+        ));
+    }
+    if header.fp8native && !manifest::supports_fp8native(&header.arch, &header.switches) {
+        faults.push("`fp8native 1` needs a gfx12 target and D4R_ZLUDA_WMMA=1, so the runtime refuses the pack".into());
+    }
+    faults
+}

@@ -1,0 +1,113 @@
+use anyhow::{Result, ensure};
+use camino::Utf8PathBuf;
+use serde::Serialize;
+
+use crate::formats::code_object::GpuArch;
+use crate::formats::fatbin::Damage;
+use crate::formats::switches::Switches;
+use crate::pack::MANIFEST;
+use crate::pack::make::{self, Dll, MadePack, Selection};
+use crate::pack::output::Output;
+use crate::pack::zluda_cache::Cache;
+use crate::ui::{self, Report};
+
+/// Make packs from a DLL and the objects in ZLUDA's cache
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  cargo xtask make-pack app.dll ~/.cache/zluda/ComputeCache/zluda2.db runtime/zluda/libcuda.so build/packs --all-variants"
+)]
+pub struct MakePack {
+    /// The library that holds the CUDA fatbins
+    dll: Utf8PathBuf,
+    /// ZLUDA's compile cache, zluda2.db
+    cache_db: Utf8PathBuf,
+    /// The ZLUDA library that filled the cache: the very file, not a copy
+    libcuda: Utf8PathBuf,
+    /// The pack to write, or with --all-variants the folder for the packs
+    out: Utf8PathBuf,
+    /// The switch set, as KEY=VALUE,KEY=VALUE; needed if the cache holds several
+    #[arg(long, value_name = "SET", conflicts_with = "all_variants")]
+    switches: Option<Switches>,
+    /// The GPU, such as gfx1101; needed if the cache holds several
+    #[arg(long, value_name = "GFX", value_parser = GpuArch::of_device)]
+    arch: Option<GpuArch>,
+    /// Use only objects with this attribute; needed if a switch set has several values of it
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    attribute: Vec<(String, String)>,
+    /// Write a pack for each switch set, in a folder named after it
+    #[arg(long)]
+    all_variants: bool,
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or("write it as KEY=VALUE")
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Made {
+    fatbins: usize,
+    ptx_entries: usize,
+    damaged: Vec<Damage>,
+    packs: Vec<MadePack>,
+}
+
+impl MakePack {
+    pub fn run(self) -> Result<Made> {
+        let cache = Cache::open(&self.cache_db, &self.libcuda)?;
+        ensure!(
+            !(self.all_variants && self.out.join(MANIFEST).exists()),
+            "`{}` is a pack, and --all-variants writes several inside it\nname another folder",
+            self.out
+        );
+        let selection = Selection {
+            arch: self.arch,
+            switches: self.switches,
+            attributes: self.attribute,
+            all_variants: self.all_variants,
+        };
+        let mut packs = Vec::new();
+        for (variant, folder) in make::select(&cache, &selection, &self.out)? {
+            let output = Output::check(&folder, &[], &[&self.dll, &self.cache_db, &self.libcuda])?;
+            packs.push((variant, folder, output));
+        }
+        let dll = Dll::scan(&self.dll)?;
+        for Damage { offset, problem } in dll.damaged.iter().take(20) {
+            ui::warn(format_args!(
+                "`{}` has a damaged fatbin at byte {offset}: {problem}",
+                self.dll
+            ));
+        }
+        let packs = make::make(&dll, &cache, &packs)?;
+        Ok(Made {
+            fatbins: dll.fatbin_count(),
+            ptx_entries: dll.ptx_count(),
+            damaged: dll.damaged,
+            packs,
+        })
+    }
+}
+
+impl Report for Made {
+    fn text(&self) -> String {
+        let mut text = format!(
+            "{} with {} of PTX",
+            ui::count(self.fatbins, "fatbin"),
+            ui::count(self.ptx_entries, "text")
+        );
+        if !self.damaged.is_empty() {
+            text += &format!("; {} damaged", self.damaged.len());
+        }
+        for pack in &self.packs {
+            let (modules, missing) =
+                (ui::count(pack.modules, "module"), ui::count(pack.missing, "fatbin"));
+            text += &format!(
+                "\n{modules}, {} empty, {missing} had no object -> {}",
+                pack.empty, pack.path
+            );
+        }
+        text
+    }
+}
