@@ -1,9 +1,11 @@
 //! Checked build tasks for running CUDA programs on AMD GPUs through a patched ZLUDA.
 //! The product is the command line; `docs/architecture.md` is the map of this crate.
 
+mod capture;
 mod formats;
 mod host;
 mod pack;
+mod patches;
 mod tasks;
 mod ui;
 

@@ -1,11 +1,14 @@
 //! The command line: a file per task, with its arguments and its report.
 
+mod capture_runtime;
 mod completions;
 mod diff_pack;
 mod inspect_pack;
 mod make_pack;
 mod merge_pack;
+mod patches;
 mod verify_pack;
+mod verify_runtime;
 
 use anyhow::Result;
 use camino::Utf8PathBuf;
@@ -28,6 +31,9 @@ pub struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Task {
+    CaptureRuntime(capture_runtime::CaptureRuntime),
+    VerifyRuntime(verify_runtime::VerifyRuntime),
+    Patches(patches::Patches),
     MakePack(make_pack::MakePack),
     MergePack(merge_pack::MergePack),
     VerifyPack(verify_pack::VerifyPack),
@@ -44,6 +50,9 @@ impl Cli {
         }
         let (root, json) = (self.root.as_deref(), self.json);
         match self.task {
+            Task::CaptureRuntime(task) => show(task.run(root)?, json),
+            Task::VerifyRuntime(task) => show(task.run()?, json),
+            Task::Patches(task) => show(task.run(root)?, json),
             Task::MakePack(task) => show(task.run()?, json),
             Task::MergePack(task) => show(task.run()?, json),
             Task::VerifyPack(task) => show(task.run()?, json),

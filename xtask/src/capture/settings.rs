@@ -1,0 +1,251 @@
+//! The capture build's settings: flags, then `xtask.toml`, then the defaults of this system.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::Deserialize;
+
+use crate::host::os::IS_WINDOWS;
+use crate::host::{files, paths};
+
+const FORMAT_VERSION: u32 = 1;
+pub const MOST_JOBS: u8 = 8;
+
+/// `xtask.toml`, and the flags that override it. Paths start at the root. An empty one turns a default off.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Given {
+    pub version: Option<u32>,
+    pub runtime: Option<Utf8PathBuf>,
+    pub source: Option<Utf8PathBuf>,
+    pub llvm: Option<Utf8PathBuf>,
+    pub target: Option<String>,
+    pub jobs: Option<u8>,
+    pub timeout: Option<u64>,
+    pub target_dir: Option<Utf8PathBuf>,
+    pub cargo_home: Option<Utf8PathBuf>,
+    pub rust: Option<Utf8PathBuf>,
+    pub mingw: Option<Utf8PathBuf>,
+    pub cargo: Option<Utf8PathBuf>,
+    pub rustc: Option<Utf8PathBuf>,
+    pub cc: Option<Utf8PathBuf>,
+    pub cxx: Option<Utf8PathBuf>,
+    pub ar: Option<Utf8PathBuf>,
+    pub linker: Option<Utf8PathBuf>,
+    pub wrapper: Option<Utf8PathBuf>,
+    pub rustflags: Option<String>,
+    pub path: Option<Vec<Utf8PathBuf>>,
+    pub companions: Option<Vec<Utf8PathBuf>>,
+    pub env: BTreeMap<String, String>,
+}
+
+impl Given {
+    pub fn read(root: &Utf8Path) -> Result<Self> {
+        let path = root.join(paths::SETTINGS_FILE);
+        if !files::is_present(&path) {
+            return Ok(Self::default());
+        }
+        let text = files::read_text(&path, files::MIB)?;
+        Self::parse(&text).with_context(|| format!("`{path}`"))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let given: Self = toml::from_str(text).map_err(|error: toml::de::Error| {
+            let start = error.span().map_or(0, |span| span.start);
+            let line = text.bytes().take(start).filter(|byte| *byte == b'\n').count();
+            // The line itself is not quoted, since it may hold a secret.
+            let advice = if text.lines().nth(line).is_some_and(|line| line.contains('\\')) {
+                BACKSLASHES
+            } else {
+                ""
+            };
+            anyhow::anyhow!("line {}: {}{advice}", line + 1, error.message())
+        })?;
+        let version = given.version.unwrap_or(FORMAT_VERSION);
+        ensure!(
+            version == FORMAT_VERSION,
+            "it has version {version}, and this xtask reads version {FORMAT_VERSION}; update xtask"
+        );
+        ensure!(
+            given.jobs.is_none_or(|jobs| (1..=MOST_JOBS).contains(&jobs)),
+            "`jobs` must be from 1 to {MOST_JOBS}"
+        );
+        ensure!(given.timeout != Some(0), "`timeout` must be at least 1 second");
+        let is_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
+        ensure!(given.env.keys().all(is_name), "[env] has a key that is no variable's name");
+        Ok(given)
+    }
+}
+
+const BACKSLASHES: &str = "\nwrite a Windows path with `/`, or in 'single quotes'";
+
+/// Every path is absolute. A program may also be a bare name, to be found on PATH.
+pub struct Settings {
+    pub root: Utf8PathBuf,
+    pub runtime: Option<Utf8PathBuf>,
+    pub source: Utf8PathBuf,
+    pub llvm: Option<Utf8PathBuf>,
+    pub target: Target,
+    pub jobs: u8,
+    pub timeout: Duration,
+    pub target_dir: Utf8PathBuf,
+    pub cargo_home: Option<Utf8PathBuf>,
+    /// A Rust toolchain's folder.
+    pub rust: Option<Utf8PathBuf>,
+    /// llvm-mingw's folder.
+    pub mingw: Option<Utf8PathBuf>,
+    pub cargo: Utf8PathBuf,
+    pub rustc: Option<Utf8PathBuf>,
+    pub cc: Option<Utf8PathBuf>,
+    pub cxx: Option<Utf8PathBuf>,
+    pub ar: Option<Utf8PathBuf>,
+    pub linker: Option<Utf8PathBuf>,
+    pub wrapper: Option<Utf8PathBuf>,
+    pub rustflags: Option<String>,
+    /// Folders to put in front of PATH.
+    pub path: Vec<Utf8PathBuf>,
+    /// Files to put beside the new library.
+    pub companions: Vec<Utf8PathBuf>,
+    pub env: BTreeMap<String, String>,
+}
+
+impl Settings {
+    pub fn new(root: Utf8PathBuf, given: Given) -> Result<Self> {
+        let at_root = |path: &Utf8Path| -> Result<Utf8PathBuf> {
+            // "D:\tools" is valid TOML, but holds a tab.
+            ensure!(
+                !path.as_str().contains(char::is_control),
+                "the setting {path:?} holds a control character{BACKSLASHES}"
+            );
+            paths::absolute(&root.join(path))
+        };
+        let place = |given: Option<Utf8PathBuf>, default: &str| {
+            let path = given.unwrap_or(default.into());
+            (!path.as_str().is_empty()).then(|| at_root(&path)).transpose()
+        };
+        let on_windows = |path| if IS_WINDOWS { path } else { "" };
+        let exe = |folder: &Option<Utf8PathBuf>, name: &str| {
+            folder.as_ref().map(|folder| {
+                folder.join("bin").join(format!("{name}{}", std::env::consts::EXE_SUFFIX))
+            })
+        };
+        let program = |given: Option<Utf8PathBuf>, default: Option<Utf8PathBuf>| match given {
+            Some(name)
+                if name.components().count() == 1 && !name.as_str().contains(char::is_control) =>
+            {
+                Ok(Some(name))
+            }
+            Some(path) => place(Some(path), ""),
+            None => Ok(default),
+        };
+
+        let target = Target::new(given.target)?;
+        let rust = place(given.rust, on_windows(".tools/rust-1.98.1-gnu"))?;
+        let mingw = place(given.mingw, on_windows(".tools/llvm-mingw-20260922-ucrt-x86_64"))?;
+        let windows_path =
+            [".tools/python/cmake/data/bin", ".tools/python/bin", "C:/Program Files/Git/usr/bin"];
+        let further_path = given.path.unwrap_or_else(|| {
+            windows_path.iter().filter(|_| IS_WINDOWS).map(Into::into).collect()
+        });
+        let toolchain_path = rust.iter().chain(&mingw).map(|folder| folder.join("bin"));
+        let runtime_dlls = || {
+            mingw
+                .iter()
+                .flat_map(|mingw| {
+                    ["libc++.dll", "libunwind.dll"].map(|name| mingw.join("bin").join(name))
+                })
+                .collect()
+        };
+        let static_link = if target.is_windows_gnu() { "-C link-arg=-static" } else { "" };
+        let target_dir =
+            if target.is_windows() { "build/zluda-rust-windows-gnu" } else { "build/zluda-rust" };
+        Ok(Self {
+            runtime: place(given.runtime, "")?,
+            source: place(given.source, "external/ZLUDA")?
+                .context("the setting `source` is empty")?,
+            llvm: place(
+                given.llvm,
+                if IS_WINDOWS { "build/zluda-llvm-windows-gnu" } else { "build/zluda-llvm" },
+            )?,
+            jobs: given.jobs.unwrap_or(4),
+            timeout: Duration::from_secs(given.timeout.unwrap_or(1800)),
+            target_dir: place(given.target_dir, target_dir)?
+                .context("the setting `target-dir` is empty")?,
+            cargo_home: place(given.cargo_home, on_windows(".tools/cargo-home"))?,
+            cargo: program(given.cargo, exe(&rust, "cargo"))?.unwrap_or("cargo".into()),
+            rustc: program(given.rustc, exe(&rust, "rustc"))?,
+            cc: program(given.cc, exe(&mingw, "x86_64-w64-mingw32-clang"))?,
+            cxx: program(given.cxx, exe(&mingw, "x86_64-w64-mingw32-clang++"))?,
+            ar: program(given.ar, exe(&mingw, "llvm-ar"))?,
+            linker: program(given.linker, exe(&mingw, "x86_64-w64-mingw32-clang"))?,
+            wrapper: program(given.wrapper, None)?,
+            rustflags: Some(given.rustflags.unwrap_or(static_link.into()))
+                .filter(|flags| !flags.trim().is_empty()),
+            path: toolchain_path
+                .chain(further_path)
+                .map(|folder| at_root(&folder))
+                .collect::<Result<_>>()?,
+            companions: given
+                .companions
+                .unwrap_or_else(runtime_dlls)
+                .iter()
+                .map(|file| at_root(file))
+                .collect::<Result<_>>()?,
+            env: given.env,
+            target,
+            rust,
+            mingw,
+            root,
+        })
+    }
+
+    /// Where outputs go.
+    pub fn build_folder(&self) -> Utf8PathBuf {
+        self.root.join("build")
+    }
+}
+
+/// A Rust target that ZLUDA can be built for.
+pub struct Target(String);
+
+impl Target {
+    fn new(given: Option<String>) -> Result<Self> {
+        let host = if IS_WINDOWS { "x86_64-pc-windows-gnu" } else { env!("XTASK_HOST") };
+        let triple = given.unwrap_or(host.into());
+        ensure!(
+            triple.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+                && (triple.contains("-windows") || triple.contains("-linux")),
+            "`{triple}` is not a Linux or Windows target, such as {host}"
+        );
+        Ok(Self(triple))
+    }
+
+    pub fn triple(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_windows(&self) -> bool {
+        self.0.contains("-windows")
+    }
+
+    fn is_windows_gnu(&self) -> bool {
+        self.0.contains("-windows-gnu")
+    }
+
+    /// The file that cargo builds.
+    pub fn artifact(&self) -> &'static str {
+        if self.is_windows() { "nvcuda.dll" } else { "libnvcuda.so" }
+    }
+
+    /// The names that the library may have in a runtime's `zluda/`.
+    pub fn library_names(&self) -> &'static [&'static str] {
+        if self.is_windows() { &["nvcuda.dll"] } else { &["libnvcuda.so", "libcuda.so"] }
+    }
+
+    /// `CARGO_TARGET_<TRIPLE>_<key>`.
+    pub fn variable(&self, key: &str) -> String {
+        format!("CARGO_TARGET_{}_{key}", self.0.to_ascii_uppercase().replace(['-', '.'], "_"))
+    }
+}

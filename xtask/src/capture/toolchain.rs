@@ -1,0 +1,212 @@
+//! Trying each tool of the build before it is needed.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+
+use super::environment::Environment;
+use super::settings::Settings;
+use crate::host::findings::Findings;
+use crate::host::{files, os, parallel, process};
+
+/// A package of the build that lies on disk, not in a registry.
+#[derive(Clone)]
+pub struct LocalPackage {
+    pub name: String,
+    pub folder: Utf8PathBuf,
+}
+
+#[derive(Default)]
+pub struct Toolchain {
+    pub versions: BTreeMap<&'static str, String>,
+    pub packages: Vec<LocalPackage>,
+    pub llvm_config: Option<Utf8PathBuf>,
+}
+
+pub fn check(settings: &Settings, environment: &Environment, findings: &mut Findings) -> Toolchain {
+    let mut toolchain = Toolchain::default();
+    let mut tools = vec![("cargo", settings.cargo.clone()), ("rustc", environment.rustc(settings))];
+    let optional = [
+        ("cc", &settings.cc),
+        ("cxx", &settings.cxx),
+        ("ar", &settings.ar),
+        ("wrapper", &settings.wrapper),
+    ];
+    tools.extend(optional.into_iter().filter_map(|(key, program)| Some((key, program.clone()?))));
+    toolchain.llvm_config =
+        settings.llvm.as_ref().and_then(|llvm| findings.check(find_llvm_config(llvm)));
+    // An LLVM for Windows has a llvm-config that cannot run here.
+    let runs_here = |program: &&Utf8PathBuf| os::IS_WINDOWS || program.extension() != Some("exe");
+    tools.extend(
+        toolchain.llvm_config.iter().filter(runs_here).map(|program| ("llvm", program.clone())),
+    );
+
+    let version = |(key, program): &(&str, Utf8PathBuf)| {
+        let answer = environment.command(program, &["--version"]).and_then(process::read);
+        answer.map_err(|error| {
+            anyhow!("{key} cannot run: {error:#}\ninstall it, or set `{key}` in xtask.toml")
+        })
+    };
+    let has_source = settings.source.join("Cargo.toml").is_file();
+    let (link, (versions, packages)) = parallel::join(
+        || try_linking(settings, environment),
+        || {
+            (
+                parallel::map(&tools, version),
+                has_source.then(|| local_packages(settings, environment)),
+            )
+        },
+    );
+    for ((key, _), answer) in tools.iter().zip(versions) {
+        toolchain.versions.extend(
+            findings.check(answer).map(|answer| (*key, answer.lines().next().unwrap_or("").into())),
+        );
+    }
+    // Without cargo or rustc these would only say the same again.
+    if let Some(rustc) = toolchain.versions.get("rustc") {
+        findings.check(link);
+        if let Some(packages) = packages.filter(|_| toolchain.versions.contains_key("cargo")) {
+            toolchain.packages = findings.check(packages).unwrap_or_default();
+            findings.check(check_rust_version(&settings.source, &toolchain.packages, rustc));
+        }
+    }
+    for names in [&["cmake"][..], &["ninja"], &["python3", "python"]] {
+        if !names.iter().any(|name| environment.find(name.as_ref()).is_some()) {
+            findings.warn(format!(
+                "{} is not on the build's PATH; install it if a build script asks for it",
+                names[0]
+            ));
+        }
+    }
+    toolchain
+}
+
+fn find_llvm_config(llvm: &Utf8Path) -> Result<Utf8PathBuf> {
+    let mut candidates =
+        ["llvm-config", "llvm-config.exe"].into_iter().map(|name| llvm.join("bin").join(name));
+    candidates.find(|path| path.is_file()).with_context(|| {
+        format!("there is no prebuilt LLVM in `{llvm}`: it lacks bin/llvm-config\nthis task never builds LLVM; pass --llvm DIR, or set `llvm` in xtask.toml")
+    })
+}
+
+/// Links an empty library, which takes the target's standard library and a working linker.
+fn try_linking(settings: &Settings, environment: &Environment) -> Result<()> {
+    let scratch = files::Scratch::new()?;
+    let probe = scratch.path.join("probe.rs");
+    fs_err::write(&probe, "")?;
+    let triple = settings.target.triple();
+    let linker = settings.linker.as_ref().map(|linker| format!("-Clinker={linker}"));
+    let mut arguments = vec![
+        "--crate-type=cdylib",
+        "-Cstrip=debuginfo",
+        "--target",
+        triple,
+        "--out-dir",
+        scratch.path.as_str(),
+        probe.as_str(),
+    ];
+    arguments.extend(linker.as_deref());
+    arguments.extend(settings.rustflags.iter().flat_map(|flags| flags.split_whitespace()));
+    let output = process::output(
+        environment.command(&environment.rustc(settings), &arguments)?,
+        process::SHORT,
+    )?;
+    if output.ending.succeeded() {
+        return Ok(());
+    }
+    ensure!(
+        !output.stderr.contains("E0463") && !output.stderr.contains("target specification"),
+        "rustc lacks the target {triple}\nrun `rustup target add {triple}`, or pass another --target"
+    );
+    let said: Vec<&str> = output
+        .stderr
+        .lines()
+        .map(str::trim)
+        .filter(|line| (1..300).contains(&line.len()))
+        .take(8)
+        .collect();
+    bail!(
+        "the linker for {triple} does not work\n{}\ninstall it, or set `linker` in xtask.toml",
+        said.join("\n")
+    )
+}
+
+/// Resolves the build as cargo will, so a stale lockfile or an unfetched crate shows now.
+fn local_packages(settings: &Settings, environment: &Environment) -> Result<Vec<LocalPackage>> {
+    let arguments = [
+        "tree",
+        "--offline",
+        "--locked",
+        "--target",
+        settings.target.triple(),
+        "-p",
+        "zluda",
+        "--edges=normal,build",
+        "--prefix=none",
+        "--color=never",
+    ];
+    let output =
+        process::output(environment.command(&settings.cargo, &arguments)?, process::SHORT)?;
+    if !output.ending.succeeded() {
+        let said = output
+            .stderr
+            .lines()
+            .skip_while(|line| !line.starts_with("error"))
+            .filter(|line| !line.trim().is_empty());
+        let said = said.take(8).collect::<Vec<_>>().join("\n");
+        let home = settings
+            .cargo_home
+            .as_ref()
+            .map_or(String::new(), |home| format!(" with CARGO_HOME={home}"));
+        let (problem, remedy) = if said.contains("--locked was passed") {
+            ("Cargo.lock is stale or missing", "run `cargo fetch`, which updates it,")
+        } else if said.contains("offline") {
+            ("the source's crates have not all been fetched", "run `cargo fetch --locked`")
+        } else {
+            (
+                "cargo cannot read the source's packages",
+                "mend that, or for an empty submodule run `git submodule update --init`,",
+            )
+        };
+        bail!("{problem}\n{said}\n{remedy} in `{}`{home}", settings.source);
+    }
+    // Lines read `NAME VERSION [(proc-macro)] [(FOLDER)] [(*)]`.
+    let packages =
+        output.stdout.lines().filter(|line| !line.ends_with(" (*)")).filter_map(|line| {
+            let line = line.replacen(" (proc-macro)", "", 1);
+            let (name, folder) = line.strip_suffix(')')?.split_once(" (")?;
+            let folder = Some(Utf8PathBuf::from(folder)).filter(|folder| folder.is_absolute())?;
+            Some((name.replacen(" v", "@", 1), folder))
+        });
+    Ok(packages
+        .collect::<BTreeMap<_, _>>()
+        .into_iter()
+        .map(|(name, folder)| LocalPackage { name, folder })
+        .collect())
+}
+
+fn check_rust_version(source: &Utf8Path, packages: &[LocalPackage], rustc: &str) -> Result<()> {
+    let numbers = |version: &str| -> Vec<u32> {
+        version.split(['.', '-']).map_while(|part| part.parse().ok()).collect()
+    };
+    let installed = numbers(rustc.split(' ').nth(1).unwrap_or(""));
+    for folder in packages.iter().map(|package| &*package.folder).chain([source]) {
+        let manifest = folder.join("Cargo.toml");
+        let Ok(table) =
+            toml::from_str::<serde_json::Value>(&files::read_text(&manifest, files::MIB)?)
+        else {
+            continue;
+        };
+        for needed in [&table["package"], &table["workspace"]["package"]]
+            .iter()
+            .filter_map(|package| package["rust-version"].as_str())
+        {
+            ensure!(
+                installed.is_empty() || installed >= numbers(needed),
+                "`{manifest}` needs Rust {needed}, and this is {rustc}\nupdate Rust, or set `rust` in xtask.toml to a newer toolchain"
+            );
+        }
+    }
+    Ok(())
+}

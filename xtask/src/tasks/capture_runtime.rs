@@ -1,0 +1,126 @@
+use anyhow::Result;
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::Serialize;
+
+use super::UsageError;
+use crate::capture::report::{BuildReport, REPORT_FILE};
+use crate::capture::run::Capture;
+use crate::capture::settings::{Given, MOST_JOBS, Settings};
+use crate::host::{os, paths};
+use crate::ui::{self, Report};
+
+/// Rebuild the patched ZLUDA into an audited copy of a delivered runtime
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  cargo xtask capture-runtime --runtime path/to/delivered --output build/capture"
+)]
+pub struct CaptureRuntime {
+    #[command(flatten)]
+    flags: CaptureFlags,
+    /// A new folder under build/ [default: build/capture-N]
+    #[arg(long, value_name = "DIR")]
+    output: Option<Utf8PathBuf>,
+    /// Cargo's parallel jobs, 1 to 8 [default: 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(MOST_JOBS)))]
+    jobs: Option<u8>,
+    /// The time limit for the build [default: 1800]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    timeout: Option<u64>,
+    /// Make every check and show the plan, but build and write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// The flags that `doctor` takes too. Each overrides the key of its name in xtask.toml.
+#[derive(Default, clap::Args)]
+pub struct CaptureFlags {
+    /// The delivered runtime: the folder that holds zluda/
+    #[arg(long, value_name = "DIR")]
+    pub runtime: Option<Utf8PathBuf>,
+    /// The patched ZLUDA source [default: external/ZLUDA]
+    #[arg(long, value_name = "DIR")]
+    pub source: Option<Utf8PathBuf>,
+    /// A prebuilt LLVM: a folder with bin/llvm-config
+    #[arg(long, value_name = "DIR")]
+    pub llvm: Option<Utf8PathBuf>,
+    /// The Rust target to build for
+    #[arg(long, value_name = "TRIPLE")]
+    pub target: Option<String>,
+}
+
+impl CaptureFlags {
+    /// Paths in flags start at the working folder, those in the file at the root.
+    pub fn settings(self, root: Utf8PathBuf) -> Result<Settings> {
+        let mut given = Given::read(&root)?;
+        for (flag, setting) in [
+            (self.runtime, &mut given.runtime),
+            (self.source, &mut given.source),
+            (self.llvm, &mut given.llvm),
+        ] {
+            if let Some(path) = flag {
+                *setting = Some(paths::absolute(&path)?);
+            }
+        }
+        given.target = self.target.or(given.target);
+        Settings::new(root, given)
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Captured {
+    #[serde(flatten)]
+    report: BuildReport,
+    output: Utf8PathBuf,
+    dry_run: bool,
+}
+
+impl CaptureRuntime {
+    pub fn run(self, root: Option<&Utf8Path>) -> Result<Captured> {
+        let mut settings = self.flags.settings(paths::require_root(root)?)?;
+        settings.jobs = self.jobs.unwrap_or(settings.jobs);
+        settings.timeout = self.timeout.map_or(settings.timeout, std::time::Duration::from_secs);
+        if settings.runtime.is_none() {
+            return Err(UsageError(
+                "which runtime?\npass --runtime DIR, or set `runtime` in xtask.toml",
+            )
+            .into());
+        }
+        let mut capture = Capture::plan(settings, self.output.as_deref())?;
+        if !self.dry_run {
+            capture.run()?;
+        }
+        if let Some(error) = &capture.report.error {
+            ui::error(&format!("{error}\nthe report is `{}`", capture.output.join(REPORT_FILE)));
+        }
+        Ok(Captured { report: capture.report, output: capture.output, dry_run: self.dry_run })
+    }
+}
+
+impl Report for Captured {
+    fn text(&self) -> String {
+        let report = &self.report;
+        if self.dry_run {
+            let command: Vec<String> = report.command.iter().map(|word| os::quote(word)).collect();
+            return format!(
+                "would run in {}:\n  {}\nwould copy {} -> {}\ndry run: the checks passed, and nothing was written",
+                report.source,
+                command.join(" "),
+                report.delivered_runtime,
+                self.output
+            );
+        }
+        let Some((runtime, sha256)) = report.runtime.as_ref().zip(report.runtime_sha256) else {
+            return String::new();
+        };
+        format!(
+            "passed: {} -> {runtime}\nlibrary sha256 {sha256}\nreport -> {}\nfor diagnostics only; it has not run on a GPU",
+            ui::count(report.files.len(), "file"),
+            self.output.join(REPORT_FILE)
+        )
+    }
+
+    fn succeeded(&self) -> bool {
+        self.dry_run || self.report.passed
+    }
+}
