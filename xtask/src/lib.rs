@@ -2,6 +2,7 @@
 //! The product is the command line; `docs/architecture.md` is the map of this crate.
 
 mod capture;
+mod cmodule;
 mod formats;
 mod host;
 mod pack;

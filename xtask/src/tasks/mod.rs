@@ -1,11 +1,14 @@
 //! The command line: a file per task, with its arguments and its report.
 
 mod capture_runtime;
+mod compile_module;
 mod completions;
 mod diff_pack;
+mod doctor;
 mod inspect_pack;
 mod make_pack;
 mod merge_pack;
+mod module_cache;
 mod patches;
 mod verify_pack;
 mod verify_runtime;
@@ -39,6 +42,9 @@ enum Task {
     VerifyPack(verify_pack::VerifyPack),
     InspectPack(inspect_pack::InspectPack),
     DiffPack(diff_pack::DiffPack),
+    CompileModule(compile_module::CompileModule),
+    ModuleCache(module_cache::ModuleCache),
+    Doctor(doctor::Doctor),
     Completions(completions::Completions),
 }
 
@@ -58,6 +64,9 @@ impl Cli {
             Task::VerifyPack(task) => show(task.run()?, json),
             Task::InspectPack(task) => show(task.run()?, json),
             Task::DiffPack(task) => show(task.run()?, json),
+            Task::CompileModule(task) => show(task.run(root)?, json),
+            Task::ModuleCache(task) => show(task.run(root)?, json),
+            Task::Doctor(task) => show(task.run(root)?, json),
             Task::Completions(task) => show(task.run()?, json),
         }
     }

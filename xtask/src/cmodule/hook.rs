@@ -1,0 +1,52 @@
+//! `--builder`: a program that stands in for the compile step, as Triton's build hook does.
+
+use anyhow::{Context, Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use xshell::Shell;
+
+use super::compiler::BUILD_LIMIT;
+use super::request::{Options, Source, all_absolute};
+use crate::host::process;
+use crate::ui;
+
+/// Calls `BUILDER NAME SOURCE FOLDER [-LDIR]... [-IDIR]... [-lLIB]...`, whose last line of output
+/// is the module's path. Returns the source file that it was given.
+pub fn run(
+    builder: &Utf8Path,
+    options: &Options,
+    source: &Source,
+    work: &Utf8Path,
+    module: &Utf8Path,
+) -> Result<Utf8PathBuf> {
+    let file = source.place(work)?;
+    let shell = Shell::new()?;
+    let mut command = shell.cmd(builder).args([&source.name, file.as_str(), work.as_str()]);
+    for (flag, folders) in [("-L", &options.library_dirs), ("-I", &options.include_dirs)] {
+        command =
+            command.args(all_absolute(folders)?.iter().map(|folder| format!("{flag}{folder}")));
+    }
+    let output = process::output(
+        command.args(options.libraries.iter().map(|name| format!("-l{name}"))),
+        BUILD_LIMIT,
+    )?;
+    ensure!(
+        output.ending.succeeded(),
+        "the builder `{builder}` {}\n{}",
+        output.ending,
+        output.stderr.trim()
+    );
+    if !output.stderr.trim().is_empty() {
+        ui::progress(output.stderr.trim_end());
+    }
+    let built =
+        output.stdout.trim_end().lines().last().map(Utf8Path::new).filter(|path| path.is_file());
+    let built = built.with_context(|| {
+        format!("the builder `{builder}` did not print a module's path as its last line")
+    })?;
+    fs_err::copy(built, module)?;
+    ui::warn(
+        "with --builder the cache sees the source, the builder's own file, and what lies in the -I and -L folders\n\
+         it cannot see the builder's compiler, flags or environment, nor system headers and libraries",
+    );
+    Ok(file)
+}

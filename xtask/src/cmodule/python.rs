@@ -1,0 +1,180 @@
+//! The interpreter that a module is for, and importing the module in it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::{Deserialize, Serialize};
+use xshell::Shell;
+
+use crate::formats::digest::Sha256;
+use crate::host::process::{self, Ending};
+use crate::host::stamp::Stamp;
+use crate::host::{files, os, paths, stage};
+
+#[derive(Serialize, Deserialize)]
+pub struct Python {
+    /// The real program, past any shim.
+    pub executable: Utf8PathBuf,
+    pub version: String,
+    pub suffix: String,
+    pub include: Utf8PathBuf,
+    /// The DLL to link against, on Windows.
+    pub library: Option<Utf8PathBuf>,
+    stamp: Option<Stamp>,
+}
+
+impl Python {
+    /// Asks the interpreter once, and keeps its answer in the folder `answers`.
+    pub fn find(given: Option<&str>, answers: &Utf8Path) -> Result<Self> {
+        let usual = if os::IS_WINDOWS { ["python", "python3"] } else { ["python3", "python"] };
+        let launcher = match given {
+            Some(name) => paths::find_program(name).with_context(|| {
+                format!("there is no Python `{name}`\npass --python with an interpreter's path")
+            })?,
+            None => usual
+                .into_iter()
+                .find_map(paths::find_program)
+                .context("there is no Python on PATH\ninstall it, or pass --python EXE")?,
+        };
+        let path = answers.join(format!("{}.json", selection(&launcher)?.prefix(32)));
+        let known = files::read(&path, files::MIB)
+            .ok()
+            .and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
+        if let Some(python) = known.filter(|python| {
+            python.has_plain_suffix() && Stamp::read(&python.executable) == python.stamp
+        }) {
+            return Ok(python);
+        }
+        let python = Self::ask(&launcher)?;
+        // A read-only cache only makes the next run ask again.
+        let _ = stage::write_json(&path, &python);
+        Ok(python)
+    }
+
+    fn ask(launcher: &Utf8Path) -> Result<Self> {
+        let output = process::output(
+            Shell::new()?.cmd(launcher).args(["-S", "-c", include_str!("scripts/describe.py")]),
+            process::SHORT,
+        )?;
+        let not_python = || {
+            format!(
+                "`{launcher}` does not answer as Python 3 does: it {}\n{}\npass --python EXE",
+                output.ending,
+                output.stderr.trim()
+            )
+        };
+        let facts: Vec<&str> =
+            output.stdout.lines().skip_while(|line| *line != "xtask").skip(1).collect();
+        let [executable, version, suffix, include, library] = facts[..] else {
+            bail!(not_python())
+        };
+        let python = Self {
+            executable: executable.into(),
+            version: version.into(),
+            suffix: suffix.into(),
+            include: include.into(),
+            library: (!library.is_empty()).then(|| library.into()),
+            stamp: Stamp::read(executable.into()),
+        };
+        ensure!(python.has_plain_suffix(), not_python());
+        Ok(python)
+    }
+
+    fn has_plain_suffix(&self) -> bool {
+        self.suffix.starts_with('.') && !self.suffix.contains(['/', '\\', ':'])
+    }
+
+    pub fn missing_headers(&self) -> String {
+        format!(
+            "Python {} has no Python.h in `{}`\ninstall its headers (python3-dev on Debian, python3-devel on Fedora), or pass --python EXE",
+            self.version, self.include
+        )
+    }
+
+    /// Imports the module in a child process, where a crash or a hang does no harm.
+    pub fn check_import(&self, name: &str, module: &Utf8Path, limit: Duration) -> Result<()> {
+        let shell = Shell::new()?;
+        let import = |options: &[&str]| {
+            let command = shell.cmd(&self.executable).args(options).args([
+                "-c",
+                include_str!("scripts/load.py"),
+                name,
+                module.as_str(),
+            ]);
+            process::output(command, limit)
+        };
+        // Leaving out `site` is faster, but the module may import a package.
+        let mut output = import(&["-S", "-I"])?;
+        if matches!(output.ending, Ending::Exited(status) if !status.success()) {
+            output = import(&[])?;
+        }
+        if output.ending.succeeded() && output.stdout.contains("xtask: imported") {
+            return Ok(());
+        }
+        let said =
+            output.stderr.trim().lines().last().unwrap_or("").replace(&format!("{module}: "), "");
+        let problem = match output.ending {
+            Ending::TimedOut(limit) => format!(
+                "the import hangs: it timed out after {} s\nif it is only slow, raise --load-timeout",
+                limit.as_secs()
+            ),
+            Ending::Exited(status) if status.success() => {
+                "it ends the interpreter while it is imported".into()
+            }
+            Ending::Exited(status) if status.code() != Some(1) => {
+                format!("the import crashed Python, with {status}\n{said}")
+            }
+            _ if said.contains("cannot open shared object") || said.contains("DLL load failed") => {
+                format!(
+                    "{said}\n-L serves the linker only: put that library where the loader looks ({}), or link with an rpath",
+                    os::LIBRARY_PATH
+                )
+            }
+            _ if said.contains("undefined symbol") => {
+                format!("{said}\nname the library that defines it with -l")
+            }
+            _ => said,
+        };
+        bail!(
+            "the module `{name}` compiles but does not import\n{}\nif it can load only on another machine, pass --no-load-check",
+            problem.trim_end()
+        )
+    }
+}
+
+/// A digest of what decides which interpreter `launcher` starts.
+fn selection(launcher: &Utf8Path) -> Result<Sha256> {
+    let above = launcher.ancestors().nth(2).unwrap_or(launcher);
+    let mut deciding = vec![launcher.to_path_buf(), above.join("pyvenv.cfg")];
+    let mut prefixes = vec!["PYTHONHOME", "_PYTHON"];
+    if is_script(launcher) || launcher.iter().any(|part| part == "shims") {
+        // A version manager's shim chooses by variables, and by files from here upward.
+        prefixes.extend(["PATH", "PYENV_", "ASDF_", "MISE_", "VIRTUAL_ENV", "CONDA_PREFIX"]);
+        deciding.push(above.join("version"));
+        let starts = [
+            Some(paths::absolute(".".into())?),
+            paths::env_var("PYENV_DIR").map(Into::into),
+            paths::env_var("HOME").map(Into::into),
+        ];
+        for folder in starts.iter().flatten().flat_map(|start| start.ancestors()) {
+            deciding.extend(
+                [".python-version", ".tool-versions", "mise.toml", ".mise.toml"]
+                    .map(|name| folder.join(name)),
+            );
+        }
+    }
+    let stamps: Vec<_> =
+        deciding.iter().filter_map(|file| Some((file, Stamp::read(file)?))).collect();
+    let variables = std::env::vars_os().map(|(name, value)| {
+        (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
+    });
+    let variables: std::collections::BTreeMap<_, _> = variables
+        .filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix)))
+        .collect();
+    Sha256::of_value(&(stamps, variables))
+}
+
+pub fn is_script(program: &Utf8Path) -> bool {
+    files::read_start(program, 2).is_ok_and(|start| start == b"#!")
+}
