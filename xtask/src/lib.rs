@@ -8,6 +8,7 @@ mod host;
 mod pack;
 mod patches;
 mod tasks;
+mod tune;
 mod ui;
 
 use std::process::ExitCode;

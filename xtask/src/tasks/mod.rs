@@ -10,6 +10,8 @@ mod make_pack;
 mod merge_pack;
 mod module_cache;
 mod patches;
+mod tune_pack;
+mod tune_report;
 mod verify_pack;
 mod verify_runtime;
 
@@ -38,6 +40,7 @@ enum Task {
     VerifyRuntime(verify_runtime::VerifyRuntime),
     Patches(patches::Patches),
     MakePack(make_pack::MakePack),
+    TunePack(tune_pack::TunePack),
     MergePack(merge_pack::MergePack),
     VerifyPack(verify_pack::VerifyPack),
     InspectPack(inspect_pack::InspectPack),
@@ -60,6 +63,7 @@ impl Cli {
             Task::VerifyRuntime(task) => show(task.run()?, json),
             Task::Patches(task) => show(task.run(root)?, json),
             Task::MakePack(task) => show(task.run()?, json),
+            Task::TunePack(task) => show(task.run()?, json),
             Task::MergePack(task) => show(task.run()?, json),
             Task::VerifyPack(task) => show(task.run()?, json),
             Task::InspectPack(task) => show(task.run()?, json),
