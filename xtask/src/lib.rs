@@ -3,6 +3,7 @@
 
 mod capture;
 mod cmodule;
+mod demo;
 mod formats;
 mod host;
 mod pack;

@@ -3,6 +3,7 @@
 mod capture_runtime;
 mod compile_module;
 mod completions;
+mod demo;
 mod diff_pack;
 mod doctor;
 mod inspect_pack;
@@ -48,6 +49,7 @@ enum Task {
     CompileModule(compile_module::CompileModule),
     ModuleCache(module_cache::ModuleCache),
     Doctor(doctor::Doctor),
+    Demo(demo::Demo),
     Completions(completions::Completions),
 }
 
@@ -71,6 +73,7 @@ impl Cli {
             Task::CompileModule(task) => show(task.run(root)?, json),
             Task::ModuleCache(task) => show(task.run(root)?, json),
             Task::Doctor(task) => show(task.run(root)?, json),
+            Task::Demo(task) => show(task.run(root, json)?, json),
             Task::Completions(task) => show(task.run()?, json),
         }
     }

@@ -1,0 +1,147 @@
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::Serialize;
+use xshell::Shell;
+
+use crate::demo::{self, LIBRARY, VARIANTS};
+use crate::host::process::{self, Stream};
+use crate::host::{os, paths, sqlite};
+use crate::ui::{self, Report};
+
+/// Run the real tasks on small samples, in a fresh folder
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cargo xtask demo")]
+pub struct Demo {
+    /// Which parts to run [default: all]
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    Packs,
+    Capture,
+    Modules,
+}
+
+#[derive(Serialize)]
+pub struct Tour {
+    folder: Utf8PathBuf,
+    steps: Vec<Step>,
+}
+
+#[derive(Serialize)]
+struct Step {
+    command: String,
+    output: String,
+}
+
+/// A heading, and the commands under it. No argument holds a blank.
+fn script(part: Part) -> (&'static str, Vec<String>) {
+    match part {
+        Part::Packs => {
+            let packs = if sqlite::AVAILABLE { "made" } else { "packs" };
+            let measured: String = VARIANTS
+                .iter()
+                .map(|variant| format!(" --measured {packs}/{variant} profiles/{variant}.log"))
+                .collect();
+            let make = sqlite::AVAILABLE.then(|| {
+                format!("make-pack packs/standin.dll zluda2.db {LIBRARY} made --all-variants")
+            });
+            let rest = [
+                format!("tune-pack {packs}/default{measured} --choices choices.json"),
+                format!("merge-pack {packs}/default tuned --choose choices.json"),
+                "verify-pack tuned".into(),
+                format!("diff-pack {packs}/default tuned"),
+            ];
+            (
+                "Packs. The code objects are real; the timings are simulated.",
+                make.into_iter().chain(rest).collect(),
+            )
+        }
+        Part::Capture => {
+            let commands = [
+                "patches apply",
+                "capture-runtime --output build/capture",
+                "verify-runtime build/capture",
+            ];
+            (
+                "A capture runtime, built from a stand-in for ZLUDA's source.",
+                commands.map(String::from).to_vec(),
+            )
+        }
+        Part::Modules => (
+            "A Python extension: a miss, then a hit.",
+            vec!["compile-module modules/answer.c --explain".into(); 2],
+        ),
+    }
+}
+
+impl Demo {
+    pub fn run(self, root: Option<&Utf8Path>, json: bool) -> Result<Tour> {
+        let root = paths::find_root(root)?;
+        let parent = match &root {
+            Some(root) => root.join("build"),
+            None => paths::absolute("xtask-demo".into())?,
+        };
+        let mut tour = Tour { folder: demo::fresh_folder(&parent)?, steps: Vec::new() };
+        demo::prepare(&tour.folder)?;
+        let tell = |line: &str| if json { Ok(()) } else { ui::print(line) };
+        tell(&format!("$ cd {}", os::quote(tour.folder.as_str())))?;
+        let typed = if root.is_some() && paths::env_var("CARGO").is_some() {
+            "cargo xtask"
+        } else {
+            "xtask"
+        };
+
+        let shell = Shell::new()?;
+        shell.change_dir(&tour.folder);
+        let parts = [Part::Packs, Part::Capture, Part::Modules].into_iter();
+        for part in parts.filter(|part| self.parts.is_empty() || self.parts.contains(part)) {
+            let (heading, commands) = script(part);
+            let ours = || Ok::<_, std::io::Error>(shell.cmd(std::env::current_exe()?));
+            if part == Part::Modules
+                && self.parts.is_empty()
+                && process::read(ours()?.args(["doctor", "modules"])).is_err()
+            {
+                ui::warn(format_args!(
+                    "left out compile-module, for which this machine is not set up; see `{typed} doctor modules`"
+                ));
+                continue;
+            }
+            tell(&format!("\n# {heading}"))?;
+            for arguments in commands {
+                let mut step =
+                    Step { command: format!("{typed} {arguments}"), output: String::new() };
+                tell(&format!("\n$ {}", step.command))?;
+                let ending = process::stream(
+                    ours()?.args(arguments.split(' ')).into(),
+                    Duration::from_secs(1800),
+                    &mut |stream, line| {
+                        let line = String::from_utf8_lossy(line);
+                        if stream == Stream::Stderr {
+                            ui::progress(line.trim_end());
+                            return Ok(());
+                        }
+                        step.output += &line;
+                        tell(line.trim_end())
+                    },
+                )?;
+                ensure!(ending.succeeded(), "`{}` {ending} in `{}`", step.command, tour.folder);
+                tour.steps.push(step);
+            }
+        }
+        Ok(tour)
+    }
+}
+
+impl Report for Tour {
+    fn text(&self) -> String {
+        format!(
+            "\n{} passed. Their inputs and results are in {}",
+            ui::count(self.steps.len(), "command"),
+            self.folder
+        )
+    }
+}
