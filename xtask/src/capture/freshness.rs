@@ -76,16 +76,13 @@ pub fn discard_stale(
     if stale.is_empty() || !settings.target_dir.join(settings.target.triple()).exists() {
         return Ok(());
     }
-    // `cargo clean` ignores a version.
-    let names: BTreeSet<&str> =
-        stale.iter().map(|name| name.split('@').next().unwrap_or(name)).collect();
     ui::progress(format_args!(
         "inputs changed since the last build; rebuilding {}",
-        ui::some_of(&names)
+        ui::some_of(&stale)
     ));
     let mut arguments =
         vec!["clean", "--offline", "--locked", "--release", "--target", settings.target.triple()];
-    arguments.extend(names.iter().flat_map(|name| ["-p", name]));
+    arguments.extend(stale.iter().flat_map(|name| ["-p", name]));
     let cleaned = process::read(environment.command(&settings.cargo, &arguments)?);
     cleaned.map(drop).with_context(|| {
         format!("cannot discard old results; remove `{}` and run again", settings.target_dir)

@@ -105,7 +105,16 @@ impl Layout {
                 .components()
                 .skip(climbs)
                 .all(|part| matches!(part, Utf8Component::Normal(_) | Utf8Component::CurDir));
-        let target = match self.place_of(&real) {
+        // A link to a link stays one, so that the file keeps the name that it had at the chain's end.
+        let next = link.with_file_name(&text);
+        let next = next
+            .parent()
+            .zip(next.file_name())
+            .and_then(|(parent, name)| Some(paths::canonical(parent).ok()?.join(name)));
+        let target = match next
+            .and_then(|next| self.place_of(&next))
+            .or_else(|| self.place_of(&real))
+        {
             _ if stays_inside => text,
             Some(home) => paths::relative(&home, folder),
             None => {

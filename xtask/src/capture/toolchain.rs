@@ -8,7 +8,14 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::environment::Environment;
 use super::settings::Settings;
 use crate::host::findings::Findings;
-use crate::host::{files, os, parallel, process};
+use crate::host::process::{self, Output};
+use crate::host::{files, os, parallel};
+
+const PROBE_MANIFEST: &str = r#"
+package = { name = "probe", version = "0.0.0", edition = "2021" }
+lib = { path = "probe.rs", crate-type = ["cdylib"] }
+workspace = {}
+"#;
 
 /// A package of the build that lies on disk, not in a registry.
 #[derive(Clone)]
@@ -64,10 +71,13 @@ pub fn check(settings: &Settings, environment: &Environment, findings: &mut Find
         );
     }
     // Without cargo or rustc these would only say the same again.
-    if let Some(rustc) = toolchain.versions.get("rustc") {
+    if let Some(rustc) =
+        toolchain.versions.get("rustc").filter(|_| toolchain.versions.contains_key("cargo"))
+    {
         findings.check(link);
-        if let Some(packages) = packages.filter(|_| toolchain.versions.contains_key("cargo")) {
-            toolchain.packages = findings.check(packages).unwrap_or_default();
+        toolchain.packages =
+            packages.and_then(|packages| findings.check(packages)).unwrap_or_default();
+        if has_source {
             findings.check(check_rust_version(&settings.source, &toolchain.packages, rustc));
         }
     }
@@ -90,28 +100,33 @@ fn find_llvm_config(llvm: &Utf8Path) -> Result<Utf8PathBuf> {
     })
 }
 
+/// Runs cargo without the wrapper: a check should start no compile server.
+fn ask_cargo(settings: &Settings, environment: &Environment, arguments: &[&str]) -> Result<Output> {
+    let mut command = environment.command(&settings.cargo, arguments)?;
+    command
+        .args(["--offline", "--color=never", "--target", settings.target.triple()])
+        .env("RUSTC_WRAPPER", "");
+    process::output(command, process::SHORT)
+}
+
 /// Links an empty library, which takes the target's standard library and a working linker.
+/// Cargo does it, so that the linker and flags of the user's cargo configuration apply.
 fn try_linking(settings: &Settings, environment: &Environment) -> Result<()> {
     let scratch = files::Scratch::new()?;
-    let probe = scratch.path.join("probe.rs");
-    fs_err::write(&probe, "")?;
+    let manifest = scratch.path.join("Cargo.toml");
+    fs_err::write(scratch.path.join("probe.rs"), "")?;
+    fs_err::write(&manifest, PROBE_MANIFEST)?;
     let triple = settings.target.triple();
-    let linker = settings.linker.as_ref().map(|linker| format!("-Clinker={linker}"));
-    let mut arguments = vec![
-        "--crate-type=cdylib",
-        "-Cstrip=debuginfo",
-        "--target",
-        triple,
-        "--out-dir",
+    let arguments = [
+        "rustc",
+        "--quiet",
+        "--release",
+        "--manifest-path",
+        manifest.as_str(),
+        "--target-dir",
         scratch.path.as_str(),
-        probe.as_str(),
     ];
-    arguments.extend(linker.as_deref());
-    arguments.extend(settings.rustflags.iter().flat_map(|flags| flags.split_whitespace()));
-    let output = process::output(
-        environment.command(&environment.rustc(settings), &arguments)?,
-        process::SHORT,
-    )?;
+    let output = ask_cargo(settings, environment, &arguments)?;
     if output.ending.succeeded() {
         return Ok(());
     }
@@ -134,20 +149,8 @@ fn try_linking(settings: &Settings, environment: &Environment) -> Result<()> {
 
 /// Resolves the build as cargo will, so a stale lockfile or an unfetched crate shows now.
 fn local_packages(settings: &Settings, environment: &Environment) -> Result<Vec<LocalPackage>> {
-    let arguments = [
-        "tree",
-        "--offline",
-        "--locked",
-        "--target",
-        settings.target.triple(),
-        "-p",
-        "zluda",
-        "--edges=normal,build",
-        "--prefix=none",
-        "--color=never",
-    ];
-    let output =
-        process::output(environment.command(&settings.cargo, &arguments)?, process::SHORT)?;
+    let arguments = ["tree", "--locked", "-p", "zluda", "--edges=normal,build", "--prefix=none"];
+    let output = ask_cargo(settings, environment, &arguments)?;
     if !output.ending.succeeded() {
         let said = output
             .stderr
@@ -177,12 +180,12 @@ fn local_packages(settings: &Settings, environment: &Environment) -> Result<Vec<
             let line = line.replacen(" (proc-macro)", "", 1);
             let (name, folder) = line.strip_suffix(')')?.split_once(" (")?;
             let folder = Some(Utf8PathBuf::from(folder)).filter(|folder| folder.is_absolute())?;
-            Some((name.replacen(" v", "@", 1), folder))
+            Some((folder, name.split(' ').next()?.to_string()))
         });
     Ok(packages
         .collect::<BTreeMap<_, _>>()
         .into_iter()
-        .map(|(name, folder)| LocalPackage { name, folder })
+        .map(|(folder, name)| LocalPackage { name, folder })
         .collect())
 }
 

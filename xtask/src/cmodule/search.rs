@@ -46,6 +46,7 @@ impl SearchPaths {
         search.read_header_paths(
             &ask(&["-E", "-v", "-x", source.language.name(), empty.as_str()])?.stderr,
         )?;
+        search.place_missing(&compiler::include_folders(options, source, python)?);
         for line in ask(&["-print-search-dirs"])?.stdout.lines() {
             let Some((kind, list)) = line.split_once(": ") else { continue };
             let folders = std::env::split_paths(list.trim_start_matches('='))
@@ -115,6 +116,24 @@ impl SearchPaths {
             }
         }
         Ok(())
+    }
+
+    /// An `-I` folder that does not exist yet will be searched after the one that was given before it.
+    fn place_missing(&mut self, given: &[Utf8PathBuf]) {
+        let mut place = 0;
+        for folder in given {
+            if !self.ignored_headers.contains(folder) {
+                place = self
+                    .headers
+                    .iter()
+                    .position(|known| known == folder)
+                    .map_or(place, |at| at + 1);
+            } else if !folder.exists() {
+                self.ignored_headers.retain(|ignored| ignored != folder);
+                self.headers.insert(place, folder.clone());
+                place += 1;
+            }
+        }
     }
 
     /// For a failed link: a library that is installed only under a versioned name.

@@ -2,7 +2,7 @@
 
 mod simulation;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 use xshell::Shell;
 
@@ -12,9 +12,8 @@ pub use simulation::VARIANTS;
 
 const SAMPLES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/samples.rs"));
 
-/// The delivered runtime's library, from the demo's folder.
-pub const LIBRARY: &str =
-    if os::IS_WINDOWS { "delivered/zluda/nvcuda.dll" } else { "delivered/zluda/libcuda.so" };
+/// Stands for the library that filled the cache. Only its size and mtime matter.
+pub const LIBRARY: &str = "libcuda.so";
 
 /// Makes `demo-N` in `parent`, with the first N that is free.
 pub fn fresh_folder(parent: &Utf8Path) -> Result<Utf8PathBuf> {
@@ -40,31 +39,39 @@ pub fn prepare(folder: &Utf8Path) -> Result<()> {
     let mut settings =
         "runtime = \"delivered\"\n# The stand-in source needs no LLVM.\nllvm = \"\"\n".to_string();
     if os::IS_WINDOWS {
-        let version = process::read(shell.cmd("rustc").arg("-vV"))?;
-        let host = version
-            .lines()
-            .find_map(|line| line.strip_prefix("host: "))
-            .context("rustc does not name its host")?;
         settings += "# Use the Rust on PATH, in place of the toolchains in .tools.\n";
-        settings += &format!(
-            "target = \"{host}\"\nrust = \"\"\nmingw = \"\"\ncargo-home = \"\"\nrustflags = \"\"\n"
-        );
+        settings += &format!("target = \"{}\"\n", env!("XTASK_HOST"));
+        settings += "rust = \"\"\nmingw = \"\"\ncargo-home = \"\"\nrustflags = \"\"\n";
     }
     shell.write_file("xtask.toml", settings)?;
-
-    // The delivered runtime has a library built from the source before it is patched.
-    shell.write_file("delivered/README.txt", "A stand-in for a delivered runtime.\n")?;
-    shell.create_dir("delivered/zluda")?;
-    let options =
-        ["--edition=2021", "--crate-type=cdylib", "--crate-name=nvcuda", "-O", "-Cstrip=debuginfo"];
-    process::read(shell.cmd("rustc").args(options).args([
-        "external/ZLUDA/zluda/src/lib.rs",
-        "-o",
-        LIBRARY,
-    ]))?;
-
     if sqlite::AVAILABLE {
+        shell.write_file(LIBRARY, "A stand-in for the ZLUDA library that filled zluda2.db.\n")?;
         simulation::write_cache(folder)?;
     }
     simulation::write_profiles(folder)
+}
+
+/// Makes a delivered runtime, whose library is built from the source before it is patched.
+pub fn deliver_runtime(folder: &Utf8Path) -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(folder);
+    shell.write_file("delivered/README.txt", "A stand-in for a delivered runtime.\n")?;
+    shell.create_dir("delivered/zluda")?;
+    shell.create_dir("build")?;
+    let library = if os::IS_WINDOWS { "nvcuda.dll" } else { "libcuda.so" };
+    let options = [
+        "--edition=2021",
+        "--crate-type=cdylib",
+        "-O",
+        "-Cstrip=debuginfo",
+        "--target",
+        env!("XTASK_HOST"),
+    ];
+    let built = format!("build/{library}");
+    process::read(shell.cmd("rustc").args(options).args([
+        "external/ZLUDA/zluda/src/lib.rs",
+        "-o",
+        &built,
+    ]))?;
+    Ok(fs_err::rename(folder.join(built), folder.join("delivered/zluda").join(library))?)
 }

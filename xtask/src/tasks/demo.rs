@@ -110,6 +110,9 @@ impl Demo {
                 ));
                 continue;
             }
+            if part == Part::Capture {
+                demo::deliver_runtime(&tour.folder)?;
+            }
             tell(&format!("\n# {heading}"))?;
             for arguments in commands {
                 let mut step =

@@ -1,0 +1,85 @@
+//! capture-runtime, when cargo has nothing to do.
+
+use std::io::Write;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::measure::{Bench, at_most, ratio, row};
+
+pub fn capture(bench: &Bench) -> Result<()> {
+    let demo = bench.demo("capture")?;
+    let in_demo = |mut command: Command| {
+        command.current_dir(&demo);
+        command
+    };
+    // The assembler makes the library large without a large source.
+    let source = demo.join("external/ZLUDA");
+    let ballast =
+        r#"std::arch::global_asm!(".section .ballast,\"aR\"", ".fill 150000000, 1, 7", ".text");"#;
+    let lib = source.join("zluda/src/lib.rs");
+    bench.shell.write_file(&lib, bench.shell.read_file(&lib)? + ballast)?;
+    for number in 0..1700 {
+        bench
+            .shell
+            .write_file(source.join(format!("other/{}/{number}.rs", number % 100)), [b' '; 8000])?;
+    }
+    bench.time(in_demo(bench.xtask("capture-runtime --output build/first")))?;
+    bench.shell.copy_file(
+        demo.join("build/first/runtime/zluda/libcuda.so"),
+        demo.join("delivered/zluda"),
+    )?;
+    bench.shell.create_dir(demo.join("delivered/rocm/lib"))?;
+    for (number, megabytes) in [150, 100, 50].into_iter().chain([1; 50]).enumerate() {
+        let mut file = fs_err::File::create(demo.join(format!("delivered/rocm/lib/{number}")))?;
+        (0..megabytes).try_for_each(|_| file.write_all(&vec![number as u8; 1_000_000]))?;
+    }
+
+    let fresh = |command| -> Result<Command> {
+        bench.shell.remove_path(demo.join("build/out"))?;
+        Ok(in_demo(command))
+    };
+    let ours = |_| fresh(bench.xtask("capture-runtime --output build/out"));
+    let theirs = |_| {
+        let mut command = bench.command("sh", "-c");
+        command.arg(
+            "cp -a delivered build/out && openssl sha256 delivered/zluda/* delivered/rocm/lib/*",
+        );
+        fresh(command)
+    };
+    let figures = bench.compare(
+        7,
+        &[&ours, &theirs, &|_| fresh(bench.alias("capture-runtime --output build/out"))],
+    )?;
+    let results = [
+        ratio(figures[0], figures[1], "the peer", 1.5),
+        at_most(figures[0].megabytes, "MB", 100.0),
+    ];
+    row("capture-runtime, 500 MB with a 150 MB library", figures[0], &results);
+    row("    through `cargo xtask`", figures[2], &[]);
+    row("    `cp -a` and `openssl sha256`", figures[1], &[]);
+
+    for number in 0..150_000 {
+        bench.shell.write_file(
+            source.join(format!(
+                "ext/llvm-project/{}/{}/{number}.cpp",
+                number / 15_000,
+                number / 15
+            )),
+            "",
+        )?;
+    }
+    let figures_with_llvm =
+        bench.compare(5, &[&ours, &|_| fresh(bench.xtask("capture-runtime --dry-run"))])?;
+    row(
+        "  with a 150,000-file LLVM submodule",
+        figures_with_llvm[0],
+        &[at_most(figures_with_llvm[0].seconds - figures[0].seconds, "s more", 2.0)],
+    );
+    row(
+        "  its checks alone (--dry-run)",
+        figures_with_llvm[1],
+        &[at_most(figures_with_llvm[1].seconds, "s", 1.0)],
+    );
+    Ok(())
+}

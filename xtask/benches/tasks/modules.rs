@@ -1,0 +1,115 @@
+//! compile-module: hits and misses.
+
+use std::fmt::Write;
+use std::process::Command;
+
+use anyhow::Result;
+use camino::Utf8Path;
+use xshell::cmd;
+
+use crate::measure::{Bench, left_out, ratio, row};
+
+/// About as much work for the compiler as one of Triton's launchers.
+fn source(name: &str) -> Result<String> {
+    let mut text = include_str!("../../samples/modules/answer.c").replace("answer", name);
+    for number in 0..8 {
+        writeln!(
+            text,
+            "PyObject *launch{number}(PyObject *self, PyObject *list) {{
+                long sum = {number};
+                for (Py_ssize_t i = 0; i < PyList_Size(list); i++) {{
+                    PyObject *pointer = PyObject_CallMethod(PyList_GetItem(list, i), \"data_ptr\", NULL);
+                    if (!pointer) return NULL;
+                    sum += PyLong_AsLong(pointer) * i;
+                    Py_DECREF(pointer);
+                }}
+                return PyLong_FromLong(sum);
+            }}"
+        )?;
+    }
+    Ok(text)
+}
+
+pub fn modules(bench: &Bench, triton: Option<&Utf8Path>, ccache: Option<&Utf8Path>) -> Result<()> {
+    let python = &bench.python;
+    let include = cmd!(
+        bench.shell,
+        "{python} -c 'import sysconfig; print(sysconfig.get_paths()[\"include\"])'"
+    )
+    .read()?;
+    let names: Vec<String> = (0..16).map(|number| format!("m{number}")).collect();
+    for name in &names {
+        bench.shell.write_file(format!("src/{name}.c"), source(name)?)?;
+    }
+    let script = |line: &str| {
+        let mut command = bench.command("sh", "-c");
+        command.arg(line).env("INCLUDE", &include).env("CCACHE_DIR", bench.folder.join("ccache"));
+        command
+    };
+    let with_options = |mut command: Command| {
+        command.args(["--cache-dir", "cache", "--python", python]).env("CC", "gcc");
+        command
+    };
+    let flags = "-O3 -fPIC -Wno-psabi -Isrc";
+
+    let hit = |_| Ok(with_options(bench.xtask("compile-module src/m0.c")));
+    let figures = bench
+        .compare(31, &[&hit, &|_| Ok(with_options(bench.alias("compile-module src/m0.c")))])?;
+    row("compile-module, a hit", figures[0], &[]);
+    row("    through `cargo xtask`", figures[1], &[]);
+    if let Some(ccache) = ccache {
+        let theirs = |_| {
+            let mut command = script(&format!(
+                "\"$CCACHE\" gcc {flags} -I\"$INCLUDE\" -c src/m0.c -o m.o && exec gcc -shared m.o -o m.so"
+            ));
+            command.env("CCACHE", ccache);
+            Ok(command)
+        };
+        let figures = bench.compare(31, &[&hit, &theirs])?;
+        row(
+            "    a ccache hit, then the link",
+            figures[1],
+            &[format!("ours is {}", ratio(figures[0], figures[1], "this", 0.25))],
+        );
+    } else {
+        left_out("ccache", "--ccache PATH");
+    }
+    if let Some(triton) = triton {
+        let theirs = |_| {
+            let mut command = bench.command(python, "-c");
+            command.arg("from triton.runtime.build import compile_module_from_src as c; c(open('src/m0.c').read(), 'm0')");
+            command
+                .env("PYTHONPATH", triton)
+                .env("TRITON_CACHE_DIR", bench.folder.join("triton-cache"));
+            Ok(command)
+        };
+        let figures = bench.compare(15, &[&hit, &theirs])?;
+        row(
+            "    a Triton hit in a new process",
+            figures[1],
+            &[format!("ours is {}", ratio(figures[0], figures[1], "this", 0.03))],
+        );
+    } else {
+        left_out("Triton", "--triton DIR");
+    }
+
+    for (work, count, rounds, limit) in
+        [("compile-module, a miss", 1, 15, 1.3), ("compile-module, sixteen misses", 16, 5, 0.65)]
+    {
+        let sources: String = names[..count].iter().map(|name| format!(" src/{name}.c")).collect();
+        let ours = |round| {
+            Ok(with_options(
+                bench.xtask(&format!("compile-module{sources} --cflag -DROUND={count}{round}")),
+            ))
+        };
+        let theirs = |_| {
+            Ok(script(&format!(
+                "for c in{sources}; do gcc $c {flags} -shared -I\"$INCLUDE\" -o m.so || exit; done"
+            )))
+        };
+        let figures = bench.compare(rounds, &[&ours, &theirs])?;
+        row(work, figures[0], &[ratio(figures[0], figures[1], "gcc", limit)]);
+        row("    gcc alone, one at a time", figures[1], &[]);
+    }
+    Ok(())
+}

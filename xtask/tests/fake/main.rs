@@ -1,0 +1,180 @@
+//! Stands in for other programs in the tests. Its file's name says which.
+
+mod relay;
+
+use std::ffi::{CString, c_char, c_void};
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, exit};
+use std::time::Duration;
+use std::{env, thread};
+
+use serde_json::json;
+
+fn main() {
+    let name = env::current_exe().unwrap().file_stem().unwrap().to_str().unwrap().to_string();
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match (&*name, &arguments[..]) {
+        ("git" | "gcc" | "g++", _) => relay::forward(&name, &arguments),
+        (_, ["--version"]) => println!("{name} 99.0.0 (stand-in)"),
+        (_, ["--linger", lock]) => linger(lock),
+        ("llvm-config", _) => {}
+        ("cargo", _) => cargo(&arguments),
+        ("wrapper", [program, rest @ ..]) => wrapper(program, rest),
+        ("load", [library]) => load(library),
+        ("builder", [name, source, folder, ..]) => builder(name, source, folder),
+        ("benchmark", _) => benchmark(),
+        ("check", _) => exit(i32::from(pack_has("FAKE_WRONG"))),
+        _ => panic!("{name} was called with {arguments:?}"),
+    }
+}
+
+fn log(line: &str) {
+    if let Ok(path) = env::var("FAKE_LOG") {
+        let mut file = File::options().create(true).append(true).open(path).unwrap();
+        file.write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+}
+
+/// Holds a lock for as long as it lives, which shows whether it was left behind.
+fn linger(path: &str) {
+    let file = File::create(path).unwrap();
+    file.lock().unwrap();
+    fs::write(format!("{path}.held"), "").unwrap();
+    thread::sleep(Duration::from_secs(120));
+}
+
+/// Records a build, and "builds" the file that FAKE_ARTIFACT names.
+fn cargo(arguments: &[&str]) {
+    if arguments[0] != "build" {
+        return;
+    }
+    let variables: serde_json::Map<_, _> =
+        env::vars().map(|(name, value)| (name.to_uppercase(), value.into())).collect();
+    log(&json!({"arguments": arguments, "folder": env::current_dir().unwrap(), "variables": variables}).to_string());
+    // Not where cargo usually puts it: only the message says where it is.
+    let folder = Path::new(&env::var("CARGO_TARGET_DIR").unwrap()).join("elsewhere");
+    fs::create_dir_all(&folder).unwrap();
+    let artifact = folder.join(if arguments.contains(&"x86_64-pc-windows-gnu") {
+        "nvcuda.dll"
+    } else {
+        "libnvcuda.so"
+    });
+    fs::write(&artifact, fs::read(env::var("FAKE_ARTIFACT").unwrap()).unwrap()).unwrap();
+    println!("{}", json!({"reason": "compiler-artifact", "fresh": false, "filenames": [artifact]}));
+}
+
+/// Runs a real compiler, and does something more when that is the real work.
+fn wrapper(program: &str, arguments: &[&str]) {
+    let status = Command::new(program).args(arguments).status().unwrap();
+    if arguments.contains(&"nvcuda") || arguments.contains(&"-shared") {
+        log("compiled");
+        if let Ok(path) = env::var("FAKE_LINGER") {
+            Command::new(env::current_exe().unwrap()).args(["--linger", &path]).status().unwrap();
+        }
+        if let Ok(path) = env::var("FAKE_EDIT") {
+            let mut text = fs::read(&path).unwrap_or_default();
+            text.extend(b"\n// edited\n");
+            fs::write(path, text).unwrap();
+        }
+        if let Ok(path) = env::var("FAKE_WAIT_FOR") {
+            (0..6000)
+                .take_while(|_| !Path::new(&path).exists())
+                .for_each(|_| thread::sleep(Duration::from_millis(10)));
+        }
+    }
+    exit(status.code().unwrap_or(1));
+}
+
+fn builder(name: &str, source: &str, folder: &str) {
+    log(&format!("{name} {source}"));
+    let module = Path::new(folder).join("built");
+    fs::write(&module, fs::read(env::var("FAKE_ARTIFACT").unwrap()).unwrap()).unwrap();
+    println!("some chatter\n{}", module.display());
+}
+
+unsafe extern "C" {
+    #[cfg_attr(unix, link_name = "dlopen")]
+    #[cfg_attr(windows, link_name = "LoadLibraryA")]
+    fn open_library(path: *const c_char, flags: i32) -> *mut c_void;
+    #[cfg_attr(unix, link_name = "dlsym")]
+    #[cfg_attr(windows, link_name = "GetProcAddress")]
+    fn find_symbol(
+        library: *mut c_void,
+        name: *const c_char,
+    ) -> Option<unsafe extern "C" fn(*const c_char) -> i32>;
+}
+
+/// Prints the size that a stand-in library gives for the marker's kernel, and its LLVM's version.
+fn load(path: &str) {
+    const RTLD_NOW: i32 = 2;
+    // SAFETY: the strings are C strings, and on x86-64 and AArch64 a surplus argument is ignored.
+    unsafe {
+        let library = open_library(CString::new(path).unwrap().as_ptr(), RTLD_NOW);
+        assert!(!library.is_null(), "cannot load {path}");
+        let kernel = c"hiluma_engine_output_depthreg_mvhi_ldr_max_v2_rel".as_ptr();
+        let [size, llvm] = [c"cuStandInParameterSize", c"cuStandInLlvmVersion"]
+            .map(|name| find_symbol(library, name.as_ptr()).unwrap()(kernel));
+        println!("{size} {llvm}");
+    }
+}
+
+fn manifest() -> String {
+    fs::read_to_string(
+        Path::new(&env::var("D4R_MICROCUDA_PACK").unwrap()).join("microcuda-pack.txt"),
+    )
+    .unwrap()
+}
+
+/// Whether the staged pack has the module and variant that a variable names as `ID WORD`.
+fn pack_has(variable: &str) -> bool {
+    env::var(variable).is_ok_and(|wanted| has_note(&manifest(), &wanted))
+}
+
+fn has_note(manifest: &str, wanted: &str) -> bool {
+    let (id, word) = wanted.split_once(' ').unwrap();
+    manifest.lines().any(|line| line.starts_with(&format!("# variant {id}")) && line.contains(word))
+}
+
+/// Prints simulated timings, in which max-ilp is 20% faster for three modules.
+fn benchmark() {
+    let manifest = manifest();
+    // As the runtime does, refuse a pack whose switches are not the process's.
+    let is_switch = |name: &str| {
+        name.starts_with("D4R_ZLUDA_") && !(cfg!(windows) && name == "D4R_ZLUDA_PROFILE")
+    };
+    let mut switches: Vec<_> = env::vars()
+        .filter(|(name, _)| is_switch(name))
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    switches.sort();
+    assert!(
+        manifest.contains(&format!("\nswitches {}\n", switches.join(","))),
+        "the pack is refused"
+    );
+    assert_eq!(env::var("D4R_CUDA_KERNEL_PROFILE").unwrap(), "1");
+    assert!(!pack_has("FAKE_CRASH"), "the stand-in crashes");
+    if pack_has("FAKE_HANG") {
+        thread::sleep(Duration::from_secs(120));
+    }
+    log(["max-ilp", "WAVE64"].into_iter().find(|word| manifest.contains(word)).unwrap_or("base"));
+    let mut text = String::new();
+    for (name, id) in [
+        ("blur", "94812e50"),
+        ("gather", "1c595114"),
+        ("mix", "4d385166"),
+        ("scale", "-"),
+        ("edge", "-"),
+    ] {
+        let time = if has_note(&manifest, &format!("{id} max-ilp")) { 0.8 } else { 1.0 };
+        for launch in 0..40 {
+            let time = time * (1.0 + f64::from(launch % 7) / 200.0);
+            text += &format!(
+                "KERNEL_PROFILE launch={launch} eligible={launch} gpu_ms={time} name={name}\n"
+            );
+        }
+    }
+    eprint!("{text}");
+}

@@ -1,0 +1,77 @@
+//! Libraries that build without an error, yet cannot replace the delivered one.
+
+use crate::support::capture::*;
+use crate::support::*;
+
+#[test]
+fn a_lost_export_is_named() {
+    let s = Sandbox::project();
+    s.edit(LIB_RS, "fn cuInit", "fn cuInitialise");
+    s.run("capture-runtime").fails(&["lost 1 export", "cuInit"]);
+    s.assert_failed("build/capture-1", "cuInit");
+}
+
+#[test]
+fn checks_real_pe_files() {
+    let s = Sandbox::project();
+    s.set("cargo", s.fake("tools/cargo"));
+    s.copy(sample("libraries/delivered.dll"), "windows/zluda/nvcuda.dll");
+    let capture = |built: &str| {
+        let mut command = s.xtask(&format!("capture-runtime --runtime windows --target {WINDOWS}"));
+        command.env("FAKE_ARTIFACT", sample(built)).run()
+    };
+    capture("libraries/system-and-delayed.dll").ok();
+    capture("libraries/arm64.dll").fails(&["PE for aarch64", "PE for x86_64"]);
+    capture("packs/default/modules/4ea9f0169d5addfa.co").fails(&["is ELF"]);
+    capture("modules/answer.c").fails(&["not an ELF or PE library"]);
+    capture("libraries/lost-export.dll").fails(&["cuLaunchKernel"]);
+    capture("libraries/needs-helper.dll").fails(&["needs helper.dll"]);
+    s.copy(sample("libraries/old-helper.dll"), "windows/zluda/HELPER.DLL");
+    capture("libraries/needs-helper.dll").fails(&["nothing supplies: help"]);
+    s.copy(sample("libraries/helper.dll"), "extra/helper.dll");
+    s.append("xtask.toml", "companions = ['extra/helper.dll']\n");
+    capture("libraries/needs-helper.dll").ok();
+}
+
+#[cfg(unix)]
+mod elf {
+    use super::*;
+
+    /// Makes the library call `function`, from `library` if one is named.
+    fn call(s: &Sandbox, function: &str, library: Option<&str>) {
+        let link = library.map_or(String::new(), |name| format!("#[link(name = \"{name}\")]"));
+        s.append(LIB_RS, &format!("{link} extern \"C\" {{ fn {function}(); }}\n#[no_mangle] pub unsafe extern \"C\" fn cu_{function}() {{ {function}() }}\n"));
+        if let Some(name) = library {
+            s.write("sdk/a.c", format!("void {function}(void) {{}}\n"));
+            s.command("cc", &format!("-shared -fPIC sdk/a.c -o sdk/lib{name}.so")).run().ok();
+            s.set("rustflags", format!("-L {}", s.path("sdk")));
+        }
+    }
+
+    #[test]
+    fn an_undefined_symbol_is_named() {
+        let s = Sandbox::project();
+        call(&s, "LLVMNotLinked", None);
+        s.run("capture-runtime").fails(&["nothing supplies: LLVMNotLinked"]);
+        s.assert_failed("build/capture-1", "LLVMNotLinked");
+    }
+
+    #[test]
+    fn a_new_library_must_come_with_the_copy() {
+        let s = Sandbox::project();
+        call(&s, "help", Some("helper"));
+        s.run("capture-runtime").fails(&["needs libhelper.so"]);
+        s.copy("sdk/libhelper.so", "delivered/rocm/lib/libhelper.so");
+        s.run("capture-runtime").ok();
+    }
+
+    #[test]
+    fn an_absent_gpu_runtime_is_no_failure_and_excuses_nothing_else() {
+        let s = Sandbox::project();
+        call(&s, "hipInit", Some("amdhip64"));
+        s.run("capture-runtime").ok();
+        call(&s, "LLVMNotLinked", None);
+        s.run("capture-runtime --runtime build/capture-1/runtime")
+            .fails(&["1 symbol that nothing supplies: LLVMNotLinked"]);
+    }
+}

@@ -1,0 +1,22 @@
+//! The tasks as users run them. A test that needs more than Rust, git, a C compiler and Python
+//! is ignored with its reason; `.ci/run` runs those too.
+
+mod capture_audit;
+mod capture_runtime;
+mod compile_module;
+mod faults;
+mod inspect_pack;
+mod make_pack;
+mod merge_pack;
+mod module_cache;
+mod module_staleness;
+mod patches;
+mod preflight;
+mod project;
+mod support;
+#[cfg(unix)]
+mod triton;
+mod tune_pack;
+mod verify_pack;
+#[cfg(windows)]
+mod windows;

@@ -1,0 +1,194 @@
+//! Every way in which a cached module could go stale.
+
+use crate::support::modules::*;
+use crate::support::*;
+
+#[test]
+fn an_edited_or_shadowed_header_rebuilds() {
+    let s = Sandbox::module("#include \"sub/v.h\"");
+    let command = || s.compile("src/answer.c -I first -I second -I last");
+    s.write("second/sub/v.h", "#define ANSWER 1\n");
+    s.rebuilds(command, 1);
+    let before = s.mtime("second/sub/v.h");
+    s.write("second/sub/v.h", "#define ANSWER 2\n");
+    s.set_mtime("second/sub/v.h", before);
+    assert!(s.rebuilds(command, 2).contains("second/sub/v.h` changed"));
+
+    // Neither of these changes what is compiled.
+    s.write("last/sub/v.h", "#define ANSWER 9\n");
+    s.write("second/sub/v.h", "#define ANSWER 2\n");
+    assert!(command().built().cached);
+
+    s.write("first/sub/v.h", "#define ANSWER 3\n");
+    assert!(s.rebuilds(command, 3).contains("first/sub/v.h` has appeared"));
+    s.write("src/sub/v.h", "#define ANSWER 4\n");
+    s.rebuilds(command, 4);
+    s.write("first/stdlib.h", "#include_next <stdlib.h>\n#undef ANSWER\n#define ANSWER 5\n");
+    s.rebuilds(command, 5);
+}
+
+#[test]
+fn a_header_that_was_only_asked_about_rebuilds() {
+    for condition in [
+        "#if __has_include(<opt/x.h>)",
+        "#define NAME <opt/x.h>\n#define HAVE(x) __has_include(x)\n#if HAVE(NAME)",
+    ] {
+        let s = Sandbox::module(&format!("{condition}\n#define ANSWER 1\n#endif"));
+        s.rebuilds(|| s.compile("src/answer.c -I inc"), 42);
+        s.write("inc/opt/x.h", "");
+        s.rebuilds(|| s.compile("src/answer.c -I inc"), 1);
+        s.remove("inc/opt/x.h");
+        assert_eq!(s.value(&s.compile("src/answer.c -I inc").built().path), 42);
+    }
+}
+
+#[test]
+fn flags_variables_and_the_compiler_are_part_of_the_key() {
+    let s = Sandbox::module("#include <v.h>");
+    s.write("a/v.h", "#define ANSWER 1 + MORE\n");
+    s.write("b/v.h", "#define ANSWER 2 + MORE\n");
+    let with = |folder: &str, more: &str, cc: &str| {
+        let mut command = s.compile(&format!("src/answer.c --cflag {more}"));
+        command.env("CPATH", s.path(folder)).env("CC", cc);
+        command
+    };
+    s.rebuilds(|| with("a", "-DMORE=0", "gcc"), 1);
+    assert!(s.rebuilds(|| with("b", "-DMORE=0", "gcc"), 2).contains("CPATH changed"));
+    assert!(s.rebuilds(|| with("b", "-DMORE=10", "gcc"), 12).contains("flags changed"));
+    assert!(s.rebuilds(|| with("b", "-DMORE=10", "gcc -w"), 12).contains("compiler changed"));
+    for more in [20, 30] {
+        s.write("flags.txt", format!("-DMORE={more}"));
+        s.rebuilds(|| with("b", "@flags.txt", "gcc"), 2 + more);
+    }
+}
+
+#[test]
+fn a_rebuilt_or_shadowed_static_library_rebuilds() {
+    let s = Sandbox::module("int number(void);\n#define ANSWER number()");
+    for (folder, number) in [("second", 1), ("second", 2), ("first", 3)] {
+        s.write(&format!("{folder}/n.c"), format!("int number(void) {{ return {number}; }}\n"));
+        // A linker takes an object under an archive's name, which spares the test an archiver.
+        s.command("gcc", &format!("-c -fPIC {folder}/n.c -o {folder}/libn.a")).run().ok();
+        assert!(
+            s.rebuilds(|| s.compile("src/answer.c -L first -L second -l n"), number)
+                .contains(if number > 1 { "libn.a" } else { "yet" })
+        );
+    }
+}
+
+#[test]
+fn an_input_that_changes_during_the_compile_is_not_cached() {
+    let s = Sandbox::module("#include <v.h>");
+    s.write("inc/v.h", "#define ANSWER 1\n");
+    s.write("early/other.h", "");
+    for edited in ["inc/v.h", "src/answer.c", "early/v.h"] {
+        s.append("src/answer.c", "\n");
+        let command = || {
+            let mut command = s.compile("src/answer.c -I early -I inc");
+            command.env("CC", s.counting_cc());
+            command
+        };
+        assert!(
+            command()
+                .env("FAKE_EDIT", s.path(edited))
+                .built()
+                .stderr
+                .contains("changed during the compile")
+        );
+        assert!(!command().built().cached);
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn links_scripts_and_shims_hide_no_change() {
+    let s = Sandbox::module("#include <v.h>");
+    s.write("a/v.h", "#define ANSWER 1 + MORE\n");
+    s.write("b/v.h", "#define ANSWER 2 + MORE\n");
+    let install = |name: &str, script: String| {
+        s.write("script", format!("#!/bin/sh\n{script} \"$@\"\n"));
+        s.command("install", &format!("-D script {name}")).run().ok();
+    };
+    let command = || {
+        let mut command = s.xtask("compile-module src/answer.c --cflag -isystem --cflag a-long-name --python shims/python");
+        command.env("CC", s.path("my-cc"));
+        command
+    };
+    install("shims/python", format!("echo asked >>fake.log; exec {}", python()));
+    install("my-cc", "exec gcc -DMORE=0".into());
+    s.link("a-long-name/v.h", "../a/v.h");
+    s.rebuilds(command, 1);
+    s.remove("a-long-name/v.h");
+    s.link("a-long-name/v.h", "../b/v.h");
+    s.rebuilds(command, 2);
+    install("my-cc", "exec gcc -DMORE=5".into());
+    s.rebuilds(command, 7);
+    assert_eq!(s.logged().len(), 1);
+    s.write(".python-version", "3.99\n");
+    command().built();
+    assert_eq!(s.logged().len(), 2);
+}
+
+/// Makes random edits, and compares the cached module with a compile into an empty cache.
+fn behaves_like_a_fresh_compile(cc: &str, steps: usize) {
+    let s = Sandbox::new();
+    // Without Python.h each compile takes a fraction of the time.
+    s.write(
+        "src/answer.c",
+        "#include \"a.h\"\n#define B_H <b.h>\n#include B_H\n\
+         #if __has_include(\"sub/c.h\")\n#define C 1000\n#else\n#define C 0\n#endif\n\
+         int PyInit_answer(void) { return A + 100 * B + C + 10000 * FLAG; }\n",
+    );
+    s.write("fallback/a.h", "#define A 0\n");
+    s.write("fallback/b.h", "#undef B\n#define B 0\n");
+    let (mut folders, mut flag) = (["one", "two", "three"], 0);
+    let (mut random, mut hits) = (Random(4), 0);
+    for step in 0..steps {
+        let folder = ["src", "one", "two", "three"][random.below(4)];
+        let digit = random.below(10);
+        let headers = [
+            ("a.h", format!("#define A {digit}\n")),
+            (
+                "a.h",
+                format!(
+                    "#include \"b.h\"\nenum {{ SEEN = B }};\n#define A (10 * SEEN + {digit})\n"
+                ),
+            ),
+            ("b.h", format!("#undef B\n#define B {digit}\n")),
+            ("sub/c.h", String::new()),
+        ];
+        let (name, text) = &headers[random.below(headers.len())];
+        let file = format!("{folder}/{name}");
+        match random.below(10) {
+            0 => folders.swap(random.below(3), random.below(3)),
+            1 => flag = random.below(2),
+            2 if folder != "src" && s.exists(folder) => s.remove(folder),
+            3..6 if s.exists(&file) => s.remove(&file),
+            6 => {}
+            _ => s.write(&file, text),
+        }
+        let build = |cache: &str| {
+            let arguments = format!(
+                "compile-module src/answer.c -I {} -I fallback --cflag -DFLAG={flag} --no-load-check --cache-dir {cache}",
+                folders.join(" -I ")
+            );
+            s.xtask(&arguments).args(["--python", python()]).env("CC", cc).built()
+        };
+        let (cached, fresh) = (build("cache"), build(&format!("fresh-{step}")));
+        assert!(s.bytes(&cached.path) == s.bytes(&fresh.path), "stale at step {step}");
+        hits += usize::from(cached.cached);
+    }
+    assert!(hits >= steps / 5 && hits < steps, "{hits} hits prove nothing");
+}
+
+#[test]
+fn random_edits_never_leave_a_stale_module() {
+    behaves_like_a_fresh_compile("gcc", if cfg!(windows) { 20 } else { 60 });
+}
+
+#[test]
+#[cfg(unix)]
+#[ignore = "needs clang-22"]
+fn random_edits_never_leave_a_stale_module_with_clang() {
+    behaves_like_a_fresh_compile("clang-22", 60);
+}

@@ -1,0 +1,166 @@
+//! What holds for every task, for the docs, and for the layout of the crate.
+
+use std::process::Stdio;
+
+use camino::Utf8PathBuf;
+
+use crate::support::*;
+
+fn in_checkout(name: &str) -> String {
+    fs_err::read_to_string(sample("../..").join(name)).unwrap()
+}
+
+fn tasks(s: &Sandbox) -> Vec<String> {
+    let help = s.run("--help").ok().stdout;
+    let listed = help
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .take_while(|line| !line.is_empty());
+    listed
+        .map(|line| line.split_whitespace().next().unwrap().to_string())
+        .filter(|name| name != "help")
+        .collect()
+}
+
+fn manual() -> Vec<String> {
+    let pages = ["capture", "packs", "modules", "migrating", "installing"]
+        .map(|page| format!("docs/{page}.md"));
+    ["README.md".to_string()].iter().chain(&pages).map(|page| in_checkout(page)).collect()
+}
+
+#[test]
+fn every_task_has_an_example_takes_json_and_is_in_the_manual_with_its_flags() {
+    let s = Sandbox::new();
+    let manual = manual().concat();
+    assert_eq!(tasks(&s).len(), 14);
+    for task in tasks(&s) {
+        let help = s.run(&format!("{task} --help")).ok().says(&["Example", "--json"]).stdout;
+        let flags = help
+            .split(|c: char| !c.is_alphanumeric() && c != '-')
+            .filter(|word| word.starts_with("--"));
+        flags
+            .chain([&*task])
+            .for_each(|word| assert!(manual.contains(word), "the manual lacks {word} of {task}"));
+        s.run(&format!("{task} --no-such-flag")).exits(2);
+    }
+    s.run("--version").ok().says(&[env!("CARGO_PKG_VERSION")]);
+    s.run("completions bash").ok().says(&["merge-pack"]);
+    assert!(s.run("inspect-pack nowhere --json").exits(1).json()["error"].is_string());
+}
+
+#[test]
+fn the_manual_has_every_setting() {
+    let s = Sandbox::new();
+    s.write("xtask.toml", "unknown = 1\n");
+    let error = s.run("patches status").exits(1).stderr;
+    let keys: Vec<&str> =
+        error.split_once("expected one of").unwrap().1.split('`').skip(1).step_by(2).collect();
+    assert!(keys.len() > 20);
+    keys.iter().for_each(|key| {
+        assert!(in_checkout("docs/capture.md").contains(&format!("`{key}`")), "{key}")
+    });
+}
+
+#[test]
+fn a_closed_pipe_is_no_failure() {
+    let s = Sandbox::packs();
+    for arguments in
+        ["inspect-pack default", "merge-pack default out --all wave64", "completions zsh", "--help"]
+    {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let status = s
+            .xtask(arguments)
+            .stderr(Stdio::from(writer.try_clone().unwrap()))
+            .stdout(writer)
+            .status()
+            .unwrap();
+        assert_eq!(status.code(), Some(0), "{arguments}");
+    }
+}
+
+#[test]
+fn the_demo_runs_again_and_again_outside_a_checkout() {
+    let s = Sandbox::new();
+    s.run("demo packs modules").ok().says(&[
+        "$ xtask merge-pack",
+        "3 of 10 modules switch",
+        "simulated",
+        "cached; nothing has changed",
+    ]);
+    assert!(s.run("demo packs --json").ok().json()["folder"].as_str().unwrap().ends_with("demo-2"));
+}
+
+#[test]
+#[cfg_attr(windows, ignore = "under Wine, cargo cannot link the stand-in's build script")]
+fn the_manuals_commands_work_in_the_demos_folder() {
+    let mut count = 0;
+    for page in manual() {
+        let s = Sandbox::new();
+        let blocks = page
+            .split("```sh\n")
+            .skip(1)
+            .map(|block| block.split_once("```").unwrap().0.replace("\\\n", ""));
+        let blocks: Vec<String> = blocks.collect();
+        let commands = blocks
+            .iter()
+            .flat_map(|block| block.lines())
+            .filter_map(|line| line.strip_prefix("cargo xtask "));
+        let mut folder = None;
+        for command in commands {
+            let folder: &Utf8PathBuf = folder.get_or_insert_with(|| {
+                s.run("demo --json").ok().json()["folder"].as_str().unwrap().into()
+            });
+            s.xtask(command.split(" #").next().unwrap()).current_dir(folder).run().ok();
+            count += 1;
+        }
+    }
+    assert!(count > 15);
+}
+
+#[test]
+fn the_demo_has_the_real_capture_patch() {
+    let name = "zluda-patches/9000-capture-output-kernel.patch";
+    assert_eq!(in_checkout(name), in_checkout(&format!("xtask/samples/stand-in/{name}")));
+}
+
+#[test]
+fn imports_run_one_way() {
+    let allowed = |module: &str| match module {
+        "formats" | "ui.rs" => "",
+        "host" => "formats ui",
+        "pack" | "patches" | "cmodule" => "formats host ui",
+        "capture" => "formats host ui patches",
+        "tune" | "demo" => "formats host ui pack",
+        _ => "formats host ui pack patches cmodule capture tune demo",
+    };
+    let s = Sandbox::new();
+    let source = sample("../src");
+    for file in s.tree(source.as_str()).into_keys().filter(|file| file.ends_with(".rs")) {
+        let text = s.read(source.join(&file).as_str());
+        let (text, module) =
+            (text.split("#[cfg(test)]").next().unwrap(), file.split('/').next().unwrap());
+        for rest in text.split("crate::").skip(1) {
+            let used = rest.split(|c: char| !c.is_alphanumeric()).next().unwrap();
+            assert!(
+                used == module || allowed(module).split(' ').any(|name| name == used),
+                "{file} uses {used}"
+            );
+        }
+        for (words, home) in [
+            ("clap::", "tasks lib.rs"),
+            ("println!", ""),
+            ("io::stdout", "ui.rs"),
+            ("io::stderr", "ui.rs"),
+            ("cfg(windows", "host"),
+            ("cfg(unix", "host"),
+            (".unwrap()", ""),
+        ] {
+            assert!(
+                !text.contains(words) || home.split(' ').any(|name| name == module),
+                "{file} has {words}"
+            );
+        }
+    }
+}

@@ -1,0 +1,87 @@
+use std::sync::OnceLock;
+
+use super::{Runs, Sandbox, sample};
+
+pub const SOURCE: &str = "external/ZLUDA";
+pub const REPLAY: &str = "external/ZLUDA/zluda/src/impl/d4r_replay.rs";
+pub const LIB_RS: &str = "external/ZLUDA/zluda/src/lib.rs";
+pub const WINDOWS: &str = "x86_64-pc-windows-gnu";
+pub const TARGET: &str = if cfg!(windows) { WINDOWS } else { env!("XTASK_HOST") };
+pub const ARTIFACT: &str = if cfg!(windows) { "nvcuda.dll" } else { "libnvcuda.so" };
+/// In a runtime.
+pub const LIBRARY: &str = if cfg!(windows) { "zluda/nvcuda.dll" } else { "zluda/libcuda.so" };
+
+const MARKER_ARM: &str =
+    "        \"hiluma_engine_output_depthreg_mvhi_ldr_max_v2_rel\" => Some(328),\n";
+/// Turns off the `.tools` layout, so that the Rust on PATH is used.
+const OWN_TOOLS: &str = "rust = ''\nmingw = ''\ncargo-home = ''\n";
+
+impl Sandbox {
+    /// With the stand-in source, unpatched, and the capture patch.
+    pub fn source() -> Self {
+        let sandbox = Self::new();
+        sandbox.copy(sample("stand-in"), ".");
+        if cfg!(windows) {
+            // Under Wine, cargo cannot link a build script.
+            sandbox.remove("external/ZLUDA/zluda/build.rs");
+        }
+        sandbox
+    }
+
+    /// With a patched source, a delivered runtime and a stand-in for LLVM.
+    pub fn project() -> Self {
+        static DELIVERED: OnceLock<Vec<u8>> = OnceLock::new();
+        let delivered = DELIVERED.get_or_init(|| {
+            let sandbox = Self::source();
+            let build = format!("build --release --target {TARGET} --target-dir out --manifest-path {SOURCE}/Cargo.toml");
+            sandbox.command("cargo", &build).env_remove("RUSTFLAGS").run().ok();
+            sandbox.bytes(format!("out/{TARGET}/release/{ARTIFACT}"))
+        });
+        let sandbox = Self::source();
+        sandbox.add_marker();
+        sandbox.write(&format!("delivered/{LIBRARY}"), delivered);
+        sandbox.write("delivered/data/notes.txt", "delivered\n");
+        sandbox.fake("llvm/bin/llvm-config");
+        let rustflags = if cfg!(windows) { "rustflags = ''\n" } else { "" };
+        sandbox.write(
+            "xtask.toml",
+            format!("runtime = 'delivered'\nllvm = 'llvm'\n{OWN_TOOLS}{rustflags}"),
+        );
+        sandbox
+    }
+
+    pub fn add_marker(&self) {
+        self.edit(REPLAY, "        _ => None,\n", &format!("{MARKER_ARM}        _ => None,\n"));
+    }
+
+    /// Sets a key of xtask.toml to a path.
+    pub fn set(&self, key: &str, path: impl std::fmt::Display) {
+        self.append("xtask.toml", &format!("{key} = '{path}'\n"));
+    }
+
+    /// Loads a library. Returns its size for the marker's kernel, and its LLVM's version.
+    pub fn load(&self, library: &str) -> String {
+        let mut load = self.command(self.fake("tools/load"), "");
+        load.arg(self.path(library)).env_remove("LD_LIBRARY_PATH").run().ok().stdout.trim().into()
+    }
+
+    /// Checks that a capture failed after it began, left no runtime and wrote why.
+    #[track_caller]
+    pub fn assert_failed(&self, output: &str, why: &str) -> serde_json::Value {
+        let report = self.json(&format!("{output}/build.json"));
+        assert_eq!(report["passed"], false);
+        assert!(
+            report["error"].as_str().unwrap().replace('\\', "/").contains(why),
+            "{}",
+            report["error"]
+        );
+        assert!(!self.exists(&format!("{output}/runtime")));
+        report
+    }
+
+    /// Waits until the stand-in that held this lock has ended.
+    pub fn assert_released(&self, lock: &str) {
+        let file = fs_err::OpenOptions::new().write(true).open(self.path(lock)).unwrap();
+        super::wait_until("every process has ended", || file.file().try_lock().is_ok());
+    }
+}

@@ -1,0 +1,146 @@
+//! Real Triton, with its own `driver.c` files, against stub GPU libraries.
+
+use std::collections::BTreeSet;
+
+use crate::support::modules::*;
+use crate::support::*;
+
+const LOAD_BOTH: &str = "
+from triton.backends.nvidia.driver import CudaUtils
+from triton.backends.amd.driver import HIPUtils
+print(CudaUtils().load_binary.__name__, HIPUtils().load_binary.__name__)
+";
+
+struct Setup {
+    s: Sandbox,
+    site: String,
+}
+
+impl Setup {
+    fn new(version: &str) -> Self {
+        let s = Sandbox::new();
+        let site = std::fs::canonicalize(format!("{}/{version}", installed("XTASK_TEST_TRITON")))
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .to_string();
+        let backends = format!("{site}/triton/backends");
+        let amd = s.read(&format!("{backends}/amd/driver.c"));
+        s.write(
+            "hip_utils.c",
+            amd.replacen("/*py_libhip_search_path*/", s.path("stubs/libamdhip64.so").as_str(), 1),
+        );
+
+        // Every function that the NVIDIA module needs, as an unlinked build of it shows.
+        let unlinked = s.compile(&format!("{backends}/nvidia/driver.c --name cuda_utils -I {backends}/nvidia/include --no-load-check --cflag -O0")).built();
+        let undefined =
+            s.command("nm", "-Du --format=just-symbols").arg(unlinked.path).run().ok().stdout;
+        let names: BTreeSet<&str> =
+            undefined.lines().filter(|name| name.starts_with("cu")).collect();
+        s.write(
+            "stubs/cuda.c",
+            names
+                .iter()
+                .map(|name| format!("int {name}(void) {{ return 0; }}\n"))
+                .collect::<String>(),
+        );
+        s.command(
+            "gcc",
+            "-shared -fPIC stubs/cuda.c -Wl,-soname,libcuda.so.1 -o stubs/libcuda.so.1",
+        )
+        .run()
+        .ok();
+        s.link("stubs/libcuda.so", "libcuda.so.1");
+        // The AMD module looks its functions up by name.
+        let words: BTreeSet<&str> = amd
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .filter(|word| word.starts_with("hip"))
+            .collect();
+        let mut hip = "int stub(void) { return 0; }\n\
+            int hipDriverGetVersion(int *v) { *v = 70200000; return 0; }\n\
+            int hipRuntimeGetVersion(int *v) { *v = 70200000; return 0; }\n\
+            int hipGetProcAddress(const char *n, void **f, int v, long g, int *r) { *f = stub; if (r) *r = 0; return 0; }\n"
+            .to_string();
+        let missing: Vec<_> =
+            words.iter().filter(|name| !hip.contains(&format!(" {name}("))).collect();
+        hip.extend(missing.iter().map(|name| format!("int {name}(void) {{ return 0; }}\n")));
+        s.write("stubs/hip.c", hip);
+        s.command("gcc", "-shared -fPIC stubs/hip.c -o stubs/libamdhip64.so").run().ok();
+        Self { s, site }
+    }
+
+    fn with_triton(&self, mut command: std::process::Command, cc: &str) -> std::process::Command {
+        let stubs = self.s.path("stubs");
+        command
+            .env("PYTHONPATH", format!("{}:{}", self.site, sample("../python")))
+            .env("CC", cc)
+            .env("XTASK_BIN", XTASK);
+        command.env("TRITON_CACHE_DIR", self.s.path("triton-cache")).env("LD_LIBRARY_PATH", &stubs);
+        command
+            .env("TRITON_LIBCUDA_PATH", &stubs)
+            .env("TRITON_LIBHIP_PATH", stubs.join("libamdhip64.so"));
+        command
+    }
+
+    fn python(&self, script: &str, cc: &str) -> std::process::Command {
+        let mut command = self.with_triton(self.s.command(python(), "-B -c"), cc);
+        command.arg(script);
+        command
+    }
+}
+
+#[test]
+#[ignore = "needs Triton 3.4.0 and the newest, in XTASK_TEST_TRITON, and clang-22"]
+fn triton_loads_its_drivers_from_a_filled_cache_without_a_compiler() {
+    for (version, cuda) in [("oldest", "cuda"), ("newest", "libcuda.so.1")] {
+        let setup = Setup::new(version);
+        let (s, backends) = (&setup.s, format!("{}/triton/backends", setup.site));
+        for cc in ["gcc", "clang-22"] {
+            setup.python(LOAD_BOTH, "/bin/false").run().fails(&["/bin/false"]);
+            s.remove("triton-cache");
+            let nvidia = format!(
+                "{backends}/nvidia/driver.c --name cuda_utils -I {backends}/nvidia/include -L {backends}/nvidia/lib -L {} -l {cuda}",
+                s.path("stubs")
+            );
+            for arguments in [nvidia, format!("hip_utils.c -I {backends}/amd/include")] {
+                setup
+                    .with_triton(s.compile(&format!("{arguments} --triton-cache triton-cache")), cc)
+                    .run()
+                    .ok();
+            }
+            assert_eq!(s.tree("triton-cache").values().filter(|kind| *kind == "folder").count(), 4);
+            // Without file(1), Python reports another platform, and so Triton has another key.
+            s.write("script", "#!/bin/sh\necho ELF 64-bit LSB executable\n");
+            s.command("install", "-D script with-file/file").run().ok();
+            for path in ["with-file", "without-file"] {
+                setup
+                    .python(LOAD_BOTH, "/bin/false")
+                    .env("PATH", s.path(path))
+                    .run()
+                    .ok()
+                    .says(&["load_binary load_binary"]);
+            }
+            s.remove("triton-cache");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Triton 3.4.0 and the newest, in XTASK_TEST_TRITON"]
+fn triton_builds_through_the_hook() {
+    for version in ["oldest", "newest"] {
+        let setup = Setup::new(version);
+        let script = format!(
+            "import triton, xtask_modules\ntriton.knobs.build.impl = xtask_modules.triton_build_impl\n{LOAD_BOTH}"
+        );
+        for _ in 0..2 {
+            setup
+                .python(&script, &setup.s.counting_cc())
+                .run()
+                .ok()
+                .says(&["load_binary load_binary"]);
+            setup.s.remove("triton-cache");
+        }
+        assert_eq!(setup.s.logged().len(), 2, "the second process compiles nothing");
+    }
+}
