@@ -25,7 +25,8 @@ pub fn check(delivered: &Installed<'_>, new: &Installed<'_>) -> Result<()> {
         old_library.platform
     );
     let mut problems = Vec::new();
-    let lost = &old_library.export_names() - &new_library.export_names();
+    let (had, has) = (old_library.export_names(), new_library.export_names());
+    let lost: Vec<_> = had.iter().filter(|name| !has.contains(*name)).collect();
     if !lost.is_empty() {
         problems.push(format!(
             "it has lost {} that the delivered one has: {}\nbuild from the source and patches that the runtime was made from",

@@ -10,6 +10,7 @@ use super::layout::{Item, Layout, Slots};
 use super::report::FileRecord;
 use super::snapshot::differing;
 use crate::formats::digest::Sha256;
+use crate::formats::gather::Gather;
 use crate::host::findings::Findings;
 use crate::host::{files, os, parallel, paths, process};
 
@@ -108,7 +109,7 @@ pub fn delivered_changes(
 ) -> Result<BTreeSet<Utf8PathBuf>> {
     let after = Layout::read(runtime, build, &mut Findings::default())?;
     let mut changes: BTreeSet<_> =
-        differing(&before.items, &after.items).iter().map(|place| runtime.join(place)).collect();
+        differing(&before.items, &after.items).iter().map(|place| runtime.join(place)).gather();
     let unsettled: Vec<_> =
         digests.iter().filter(|(file, _)| before.unsettled.contains(*file)).collect();
     let edited = parallel::map(&unsettled, |(file, digest)| {

@@ -94,7 +94,8 @@ impl Environment {
 
     fn set_search_paths(&mut self, settings: &Settings) -> Result<()> {
         let added_by_cargo = folders_added_by_cargo();
-        for name in BTreeSet::from(["PATH", os::LIBRARY_PATH]) {
+        // On Windows the two are one.
+        for name in ["PATH", os::LIBRARY_PATH] {
             let inherited = paths::env_folders(name);
             let mut folders = if name == "PATH" { settings.path.clone() } else { Vec::new() };
             let is_leak =

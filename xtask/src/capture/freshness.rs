@@ -12,6 +12,7 @@ use super::settings::Settings;
 use super::snapshot::differing;
 use super::toolchain::LocalPackage;
 use crate::formats::digest::Sha256;
+use crate::formats::gather::Gather;
 use crate::host::stamp::{self, Stamp};
 use crate::host::{files, process, stage};
 use crate::ui;
@@ -72,7 +73,7 @@ pub fn discard_stale(
         fs_err::remove_file(&path)?;
     }
     let stale = last.and_then(|last| owners_of_changes(&last, inputs, packages));
-    let stale = stale.unwrap_or_else(|| packages.iter().map(|package| &*package.name).collect());
+    let stale = stale.unwrap_or_else(|| packages.iter().map(|package| &*package.name).gather());
     if stale.is_empty() || !settings.target_dir.join(settings.target.triple()).exists() {
         return Ok(());
     }

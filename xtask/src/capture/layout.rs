@@ -146,7 +146,8 @@ impl Layout {
         };
         let mut entries = files::list(&folder).unwrap_or_default();
         entries.retain(|entry| is_library(&entry.name) && entry.path.is_file());
-        entries.sort_by_key(|entry| entry.name != target.artifact());
+        // `libnvcuda.so` before `libcuda.so`.
+        entries.reverse();
         let delivered: Vec<Utf8PathBuf> =
             entries.iter().map(|entry| paths::canonical(&entry.path)).collect::<Result<_, _>>()?;
         let missing = || {

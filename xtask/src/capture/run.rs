@@ -16,9 +16,10 @@ use super::preflight::{self, Preflight};
 use super::report::{BuildReport, FORMAT_VERSION, FileRecord, REPORT_FILE, RUNTIME_FOLDER};
 use super::settings::Settings;
 use super::snapshot::{Snapshot, differing};
-use super::toolchain::Toolchain;
+use super::toolchain::{self, Toolchain};
 use super::{cargo, source};
 use crate::formats::digest::Sha256;
+use crate::formats::gather::Gather;
 use crate::host::findings::Findings;
 use crate::host::lock::Lock;
 use crate::host::stage::{self, Stage};
@@ -66,7 +67,7 @@ impl Capture {
             command: process::words(&cargo::build_command(&settings, &environment)?),
             environment: environment.record(),
             tools: toolchain.versions.clone(),
-            timings: BTreeMap::from([("preflight", started.elapsed().as_secs_f64())]),
+            timings: [("preflight", started.elapsed().as_secs_f64())].into_iter().gather(),
             warnings,
             ..BuildReport::default()
         };
@@ -230,6 +231,7 @@ impl Capture {
         ensure_unchanged("the source", &source_changes)?;
         ensure_unchanged("the LLVM tree", &llvm_changes)?;
         remembered.transpose()?;
+        toolchain::note_that_linking_works(settings, environment)?;
         Ok(library)
     }
 
@@ -247,7 +249,7 @@ impl Capture {
         // Names start at the source's top, so the digest is the same wherever the source lies.
         let name = |file: &Utf8Path| paths::with_slashes(&paths::relative(file, folder));
         let named: BTreeMap<String, &Sha256> =
-            files.iter().map(|(file, digest)| (name(file), digest)).collect();
+            files.iter().map(|(file, digest)| (name(file), digest)).gather();
         let report = &mut self.report;
         report.source_sha256 = Some(Sha256::of_value(&named)?);
         report.source_unhashed = trees.source.bulk.keys().map(|folder| name(folder)).collect();

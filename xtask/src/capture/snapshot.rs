@@ -8,6 +8,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::settings::Settings;
 use super::toolchain::LocalPackage;
 use crate::formats::digest::{Hasher, Sha256};
+use crate::formats::gather::Gather;
 use crate::host::stamp::Stamp;
 use crate::host::{files, parallel, paths};
 
@@ -165,7 +166,7 @@ impl Snapshot {
         let files: Vec<_> = self.files.keys().collect();
         Ok(parallel::try_map(&files, |file| Ok(((*file).clone(), files::sha256(file)?)))?
             .into_iter()
-            .collect())
+            .gather())
     }
 
     pub fn stamps_digest(&self) -> Sha256 {
@@ -176,7 +177,10 @@ impl Snapshot {
 
     /// What was written, added or removed since `earlier`.
     pub fn changes_since(&self, earlier: &Self) -> BTreeSet<Utf8PathBuf> {
-        &differing(&earlier.files, &self.files) | &differing(&earlier.bulk, &self.bulk)
+        differing(&earlier.files, &self.files)
+            .into_iter()
+            .chain(differing(&earlier.bulk, &self.bulk))
+            .gather()
     }
 }
 
@@ -193,5 +197,5 @@ pub fn differing<K: Ord + Clone, V: PartialEq>(
     b: &BTreeMap<K, V>,
 ) -> BTreeSet<K> {
     let changed = a.iter().filter(|(key, value)| b.get(key) != Some(value)).map(|(key, _)| key);
-    changed.chain(b.keys().filter(|key| !a.contains_key(key))).cloned().collect()
+    changed.chain(b.keys().filter(|key| !a.contains_key(key))).cloned().gather()
 }

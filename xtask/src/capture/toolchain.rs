@@ -7,9 +7,11 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::environment::Environment;
 use super::settings::Settings;
+use crate::formats::digest::Sha256;
 use crate::host::findings::Findings;
 use crate::host::process::{self, Output};
-use crate::host::{files, os, parallel};
+use crate::host::stamp::Stamp;
+use crate::host::{files, os, parallel, stage};
 
 const PROBE_MANIFEST: &str = r#"
 package = { name = "probe", version = "0.0.0", edition = "2021" }
@@ -18,7 +20,7 @@ workspace = {}
 "#;
 
 /// A package of the build that lies on disk, not in a registry.
-#[derive(Clone)]
+#[derive(PartialEq)]
 pub struct LocalPackage {
     pub name: String,
     pub folder: Utf8PathBuf,
@@ -109,9 +111,30 @@ fn ask_cargo(settings: &Settings, environment: &Environment, arguments: &[&str])
     process::output(command, process::SHORT)
 }
 
+/// Notes that a build has just succeeded, which spares the next run the trial link.
+pub fn note_that_linking_works(settings: &Settings, environment: &Environment) -> Result<()> {
+    stage::write_file(&proof_path(settings), linker_digest(settings, environment)?.as_bytes())
+}
+
+fn proof_path(settings: &Settings) -> Utf8PathBuf {
+    settings.target_dir.join("xtask-linker")
+}
+
+fn linker_digest(settings: &Settings, environment: &Environment) -> Result<String> {
+    let usual = ["cc", "ld", "x86_64-w64-mingw32-gcc"].map(Utf8Path::new);
+    let programs = settings.linker.as_deref().into_iter().chain(usual);
+    let stamps: Vec<_> = programs.map(|program| Stamp::read(&environment.find(program)?)).collect();
+    Ok(Sha256::of_value(&(settings.target.triple(), environment.digest()?, stamps))?.to_string())
+}
+
 /// Links an empty library, which takes the target's standard library and a working linker.
 /// Cargo does it, so that the linker and flags of the user's cargo configuration apply.
 fn try_linking(settings: &Settings, environment: &Environment) -> Result<()> {
+    if fs_err::read_to_string(proof_path(settings)).ok()
+        == Some(linker_digest(settings, environment)?)
+    {
+        return Ok(());
+    }
     let scratch = files::Scratch::new()?;
     let manifest = scratch.path.join("Cargo.toml");
     fs_err::write(scratch.path.join("probe.rs"), "")?;
@@ -180,13 +203,15 @@ fn local_packages(settings: &Settings, environment: &Environment) -> Result<Vec<
             let line = line.replacen(" (proc-macro)", "", 1);
             let (name, folder) = line.strip_suffix(')')?.split_once(" (")?;
             let folder = Some(Utf8PathBuf::from(folder)).filter(|folder| folder.is_absolute())?;
-            Some((folder, name.split(' ').next()?.to_string()))
+            Some(LocalPackage { name: name.split(' ').next()?.into(), folder })
         });
-    Ok(packages
-        .collect::<BTreeMap<_, _>>()
-        .into_iter()
-        .map(|(folder, name)| LocalPackage { name, folder })
-        .collect())
+    let mut distinct = Vec::new();
+    for package in packages {
+        if !distinct.contains(&package) {
+            distinct.push(package);
+        }
+    }
+    Ok(distinct)
 }
 
 fn check_rust_version(source: &Utf8Path, packages: &[LocalPackage], rustc: &str) -> Result<()> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::report::{FORMAT_VERSION, FileRecord, REPORT_FILE, RUNTIME_FOLDER};
 use super::snapshot::differing;
+use crate::formats::gather::Gather;
 use crate::host::{files, parallel, paths};
 
 /// The part of `build.json` that is needed here.
@@ -69,9 +70,9 @@ pub fn verify(output: &Utf8Path) -> Result<Differences> {
         };
         Ok((place, record))
     })?;
-    let found: BTreeMap<_, _> = found.into_iter().collect();
+    let found: BTreeMap<_, _> = found.into_iter().gather();
     let listed: BTreeMap<_, _> =
-        stored.files.into_iter().map(|(place, record)| (place, Some(record))).collect();
+        stored.files.into_iter().map(|(place, record)| (place, Some(record))).gather();
     let mut differences = Differences { files: listed.len(), ..Differences::default() };
     for place in differing(&listed, &found) {
         match (listed.contains_key(&place), found.contains_key(&place)) {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inputs::{Inputs, Validity};
 use crate::formats::digest::{self, Sha256};
+use crate::formats::gather::Gather;
 use crate::host::stage::{self, Stage};
 use crate::host::{files, os, paths};
 
@@ -140,7 +141,7 @@ impl Cache {
             return "it is not in the cache yet".into();
         };
         let labels: std::collections::BTreeSet<&String> =
-            key.keys().chain(latest.key.keys()).collect();
+            key.keys().chain(latest.key.keys()).gather();
         let changes = labels
             .into_iter()
             .filter(|label| key.get(*label) != latest.key.get(*label))
@@ -178,7 +179,7 @@ impl Slot {
                 Build { folder: entry.path, last_used: last_used.unwrap_or(SystemTime::UNIX_EPOCH) }
             })
             .collect();
-        builds.sort_by_key(|build| std::cmp::Reverse(build.last_used));
+        builds.sort_unstable_by_key(|build| std::cmp::Reverse(build.last_used));
         builds
     }
 

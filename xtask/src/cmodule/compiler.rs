@@ -10,6 +10,7 @@ use xshell::{Cmd, Shell};
 use super::python::Python;
 use super::request::{Language, Options, Source, all_absolute};
 use crate::formats::depfile;
+use crate::formats::gather::Gather;
 use crate::host::{files, os, paths, process};
 use crate::ui;
 
@@ -204,7 +205,7 @@ impl Compilation<'_> {
             listed.iter().map(|file| paths::absolute(file.as_ref())).collect::<Result<_>>()?;
         // Linkers print `FILE`, `ARCHIVE(MEMBER)`, `(ARCHIVE)MEMBER` or `-lNAME (FILE)`.
         let traced: BTreeSet<&str> =
-            output.stdout.lines().flat_map(|line| line.split(['(', ')']).chain([line])).collect();
+            output.stdout.lines().flat_map(|line| line.split(['(', ')']).chain([line])).gather();
         let traced = traced.into_iter().map(Utf8Path::new).filter(|file| file.is_file());
         Ok(Ok(Compiled { read, linked: traced.map(paths::absolute).collect::<Result<_>>()? }))
     }

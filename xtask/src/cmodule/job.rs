@@ -1,6 +1,6 @@
 //! One module from request to path: look it up, or else build, check and publish it.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -60,7 +60,7 @@ pub struct Workshop {
     load_timeout: Option<Duration>,
     explain: bool,
     /// The compiler is asked once for all sources of one language in one folder.
-    searches: Mutex<BTreeMap<(Language, Vec<String>), SharedSearch>>,
+    searches: Mutex<HashMap<(Language, Vec<String>), SharedSearch>>,
 }
 
 impl Workshop {
@@ -241,9 +241,9 @@ impl Workshop {
     /// Returns the digest of a module that is fit to be cached.
     fn check(&self, source: &Source, module: &Utf8Path) -> Result<Sha256> {
         let name = &source.name;
-        let bytes = files::read(module, 2048 * files::MIB)
+        let file = files::open(module)
             .with_context(|| format!("the build of `{name}` succeeded, but made no module"))?;
-        let library = Library::parse(&*bytes)
+        let library = Library::parse(&object::ReadCache::new(file))
             .with_context(|| format!("what was built for `{name}` is no module"))?;
         let exports = library.export_names();
         let defined: Vec<&str> = exports
@@ -266,6 +266,6 @@ impl Workshop {
         if let Some(limit) = self.load_timeout {
             self.python.check_import(name, module, limit)?;
         }
-        Ok(Sha256::of(&bytes))
+        files::sha256(module)
     }
 }

@@ -54,7 +54,7 @@ pub fn list(cache: &Cache) -> Result<Vec<CachedModule>> {
             });
         }
     }
-    modules.sort_by_key(|module| module.unused);
+    modules.sort_unstable_by_key(|module| module.unused);
     Ok(modules)
 }
 

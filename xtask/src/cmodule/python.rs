@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use xshell::Shell;
 
 use crate::formats::digest::Sha256;
+use crate::formats::gather::Gather;
 use crate::host::process::{self, Ending};
 use crate::host::stamp::Stamp;
 use crate::host::{files, os, paths, stage};
@@ -171,7 +172,7 @@ fn selection(launcher: &Utf8Path) -> Result<Sha256> {
     });
     let variables: std::collections::BTreeMap<_, _> = variables
         .filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix)))
-        .collect();
+        .gather();
     Sha256::of_value(&(stamps, variables))
 }
 

@@ -10,7 +10,7 @@ use crate::host::{files, paths};
 const LARGEST_SOURCE: u64 = 256 * files::MIB;
 const LONGEST_NAME: usize = 200;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Language {
     C,
     Cxx,

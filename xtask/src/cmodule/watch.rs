@@ -1,7 +1,7 @@
 //! Working out a finished build's inputs. The compiler lists the files that it read; the places
 //! where it looked first are found by searching as it did.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +11,8 @@ use super::inputs::{FileInput, FolderInput, Inputs, NAME_SEPARATOR};
 use super::request::Language;
 use super::search::{SearchPaths, library_file_names};
 use crate::formats::c_source::{self, Include};
-use crate::formats::digest::Sha256;
+use crate::formats::digest::{FastMap, Sha256};
+use crate::formats::gather::Gather;
 use crate::host::stamp::Stamp;
 use crate::host::{files, paths};
 
@@ -35,17 +36,33 @@ pub fn start_time(work: &Utf8Path) -> Result<i64> {
     }
 }
 
+// These two compare text: a build asks thousands of times, and parsing paths would be its main cost.
+fn is_below(path: &Utf8Path, folder: &Utf8Path) -> bool {
+    let rest = path.as_str().strip_prefix(folder.as_str());
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(std::path::is_separator))
+}
+
+fn name_below(path: &Utf8Path, folder: &Utf8Path) -> String {
+    let mut name = path.as_str()[folder.as_str().len()..]
+        .trim_start_matches(std::path::is_separator)
+        .to_string();
+    while name.contains(NAME_SEPARATOR) {
+        name = name.replace(NAME_SEPARATOR, "/");
+    }
+    name
+}
+
 /// Every method fails with the reason why the build cannot be reused.
 pub struct Watch<'a> {
     search: &'a SearchPaths,
     /// The build's own folder, which is no input.
     work: &'a Utf8Path,
     started: i64,
-    files: BTreeMap<String, FileInput>,
+    files: FastMap<String, FileInput>,
     /// Every place that was looked at, and the file that is there.
-    looked: HashMap<String, Option<Stamp>>,
+    looked: FastMap<String, Option<Stamp>>,
     /// With the stamp that each had before anything was looked for in it. `None` if it is no folder.
-    folders: HashMap<String, Option<Folder>>,
+    folders: FastMap<String, Option<Folder>>,
 }
 
 struct Folder {
@@ -60,18 +77,18 @@ impl<'a> Watch<'a> {
             search,
             work,
             started,
-            files: BTreeMap::new(),
-            looked: HashMap::new(),
-            folders: HashMap::new(),
+            files: FastMap::default(),
+            looked: FastMap::default(),
+            folders: FastMap::default(),
         }
     }
 
     /// With `follow`, every header that is found counts as read, for want of a compiler's list.
     pub fn headers(&mut self, read: &[Utf8PathBuf], flags: &[&str], follow: bool) -> Result<()> {
         let mut pending = read.to_vec();
-        let mut searched = BTreeSet::new();
+        let mut searched = FastMap::default();
         let mut possible: BTreeSet<String> =
-            flags.iter().flat_map(|flag| c_source::possible_names(flag.as_bytes())).collect();
+            flags.iter().flat_map(|flag| c_source::possible_names(flag.as_bytes())).gather();
         // The folders in which a name that a macro or a flag gives may be looked for first.
         let mut origins = BTreeSet::new();
         if flags.iter().any(|flag| flag.contains("-include") || flag.contains("-imacros")) {
@@ -93,9 +110,10 @@ impl<'a> Watch<'a> {
             origins.extend(scan.has_computed_name.then(|| folder.to_path_buf()));
             possible.extend(scan.possible_names);
             for include in scan.includes {
-                let beside = include.quoted.then(|| folder.to_path_buf());
-                if searched.insert((beside.clone(), include.clone())) {
-                    let found = self.find_header(beside.as_deref(), &include)?;
+                let beside = include.quoted.then_some(folder);
+                if searched.insert((beside.map(Utf8Path::to_string), include.clone()), ()).is_none()
+                {
+                    let found = self.find_header(beside, &include)?;
                     pending.extend(found.filter(|_| follow));
                 }
             }
@@ -108,9 +126,11 @@ impl<'a> Watch<'a> {
         let folders = || self.search.quoted_headers.iter().chain(&self.search.headers);
         let mut names: BTreeSet<String> = unnamed
             .flat_map(|file| {
-                folders().filter_map(|folder| Some(file.strip_prefix(folder).ok()?.to_string()))
+                folders()
+                    .filter(|folder| is_below(file, folder))
+                    .map(|folder| name_below(file, folder))
             })
-            .collect();
+            .gather();
         names.extend(possible.into_iter().filter(|_| !origins.is_empty()));
         for name in names {
             for origin in &origins {
@@ -154,7 +174,7 @@ impl<'a> Watch<'a> {
 
     /// `linked` are the files that the linker read, `named` the names given with `-l`.
     pub fn libraries(&mut self, linked: &BTreeSet<Utf8PathBuf>, named: &[String]) -> Result<()> {
-        let mut names: BTreeSet<&str> = named.iter().map(String::as_str).collect();
+        let mut names: BTreeSet<&str> = named.iter().map(String::as_str).gather();
         for file in linked {
             self.file(file, file.extension() != Some("a"))?;
             let name = file.file_name().unwrap_or("");
@@ -242,7 +262,7 @@ impl<'a> Watch<'a> {
     fn add(&mut self, path: &Utf8Path, sha256: Option<Sha256>) -> Result<()> {
         let stamp =
             Stamp::read(path).with_context(|| format!("`{path}` changed during the compile"))?;
-        if !path.starts_with(self.work) {
+        if !is_below(path, self.work) {
             self.check_older(path, stamp)?;
             path.ancestors().take(2).try_for_each(|link| self.check_link_older(link))?;
         }
@@ -282,13 +302,13 @@ impl<'a> Watch<'a> {
         let is_link = entry.as_ref().is_some_and(|entry| entry.is_symlink());
         let file = if is_link { path.metadata().ok() } else { entry.filter(|_| next == path) };
         let stamp = file.filter(|file| file.is_file()).map(|file| Stamp::of(&file));
-        if let Some(stamp) = stamp.filter(|_| !path.starts_with(self.work)) {
+        if let Some(stamp) = stamp.filter(|_| !is_below(path, self.work)) {
             self.check_older(path, stamp)?;
         }
         if let Some(Some(folder)) = self.folders.get_mut(home.as_str()) {
             // What a link leads to can come or go without a trace in this folder.
             folder.stamp = folder.stamp.filter(|_| !is_link);
-            let name = path.strip_prefix(home)?.as_str().replace(NAME_SEPARATOR, "/");
+            let name = name_below(path, home);
             if stamp.is_some() { &mut folder.present } else { &mut folder.absent }.push(name);
         }
         self.looked.insert(path.to_string(), stamp);
@@ -315,10 +335,9 @@ impl<'a> Watch<'a> {
 
     pub fn finish(mut self) -> Result<Inputs> {
         // A compiler may report a file by its real path. The link that led there could be turned elsewhere.
-        let read: HashMap<Stamp, Option<Sha256>> =
+        let read: FastMap<Stamp, Option<Sha256>> =
             self.files.values().map(|file| (file.stamp, file.sha256)).collect();
-        let known: HashSet<&String> = self.files.keys().collect();
-        let aliases = self.looked.iter().filter(|(path, _)| !known.contains(path));
+        let aliases = self.looked.iter().filter(|(path, _)| !self.files.contains_key(*path));
         let aliases: Vec<_> = aliases
             .filter_map(|(path, stamp)| {
                 Some((Utf8PathBuf::from(path), read.get(stamp.as_ref()?)?.is_none()))
@@ -326,25 +345,25 @@ impl<'a> Watch<'a> {
             .collect();
         aliases.iter().try_for_each(|(path, by_stamp)| self.file(path, *by_stamp))?;
 
-        let folders: BTreeMap<_, _> = self
+        let folders = self
             .folders
             .into_iter()
-            .filter_map(|(path, folder)| Some((Utf8PathBuf::from(path), folder?)))
-            .collect();
-        let folders = folders.into_iter().filter(|(path, _)| !path.starts_with(self.work)).map(
-            |(path, folder)| FolderInput {
-                path,
-                stamp: folder.stamp,
-                absent: folder.absent.join(NAME_SEPARATOR),
-                present: folder.present.join(NAME_SEPARATOR),
-            },
-        );
+            .filter_map(|(path, folder)| Some((Utf8PathBuf::from(path), folder?)));
+        let folders =
+            folders.filter(|(path, _)| !is_below(path, self.work)).map(|(path, folder)| {
+                FolderInput {
+                    path,
+                    stamp: folder.stamp,
+                    absent: folder.absent.join(NAME_SEPARATOR),
+                    present: folder.present.join(NAME_SEPARATOR),
+                }
+            });
         Ok(Inputs {
             folders: folders.collect(),
             files: self
                 .files
                 .into_values()
-                .filter(|file| !file.path.starts_with(self.work))
+                .filter(|file| !is_below(&file.path, self.work))
                 .collect(),
         })
     }

@@ -4,7 +4,7 @@ use memchr::memmem;
 
 const LONGEST_DIRECTIVE: usize = 1 << 14;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Include {
     pub name: String,
     /// `"name"`, which is looked for beside the file first.
@@ -28,7 +28,7 @@ pub fn scan(text: &[u8]) -> Scan {
     let mut scan = Scan { has_incbin: memmem::find(text, b".incbin").is_some(), ..Scan::default() };
     let mut done = 0;
     for at in memchr::memchr_iter(b'#', text) {
-        if at < done {
+        if at < done || !starts_line(&text[..at]) {
             continue;
         }
         let line = directive(&text[at + 1..]);
@@ -62,9 +62,21 @@ impl Scan {
                 quoted: operand[0] == b'"',
                 next,
             }),
-            None => self.has_computed_name = true,
+            // A macro's name stands alone or takes arguments. Anything else is prose in a comment.
+            None => {
+                let (word, rest) = split_word(operand);
+                self.has_computed_name |=
+                    !word.is_empty() && matches!(skip_blanks(rest), [] | [b'(' | b')' | b'/', ..]);
+            }
         }
     }
+}
+
+/// Whether only blanks, or the end of a comment, come between the last line end and here.
+fn starts_line(before: &[u8]) -> bool {
+    let last = before.iter().rposition(|byte| !matches!(byte, b' ' | b'\t' | 0x0b | 0x0c));
+    // 0xbf ends a byte-order mark.
+    last.is_none_or(|last| matches!(before[last], b'\n' | b'\r' | b'/' | 0xbf))
 }
 
 /// Up to the first line end that no backslash continues.
@@ -136,6 +148,8 @@ mod tests {
             .collect();
         assert_eq!(found, [("a.h", false, false), ("b c.h", true, true), ("d", false, false)]);
         assert!(!plain.has_computed_name);
+        assert!(!scan(b"/*\n #include this file first\n */ x #include Y\n").has_computed_name);
+        assert!(scan(b"#include NAME // why\n").has_computed_name);
 
         let computed =
             scan(b"#define HAVE(x) __has_include(x)\n#define E <e>\n#if HAVE(STR(sub/f.h))\n");

@@ -85,9 +85,31 @@ impl Fnv {
     pub const EMPTY: Self = Self(0xcbf2_9ce4_8422_2325);
 
     pub fn update(&mut self, bytes: &[u8]) {
-        self.0 = bytes
-            .iter()
-            .fold(self.0, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3));
+        let (mut hash, mut at) = (self.0, 0);
+        while at < bytes.len() {
+            hash = (hash ^ bytes[at] as u64).wrapping_mul(0x100_0000_01b3);
+            at += 1;
+        }
+        self.0 = hash;
+    }
+}
+
+/// For the few maps that are asked millions of times, where the standard hash is the main cost.
+pub type FastMap<K, V> = std::collections::HashMap<K, V, std::hash::BuildHasherDefault<Fnv>>;
+
+impl Default for Fnv {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
+
+impl std::hash::Hasher for Fnv {
+    fn write(&mut self, bytes: &[u8]) {
+        self.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use super::gather::Gather;
 use anyhow::{Context, Result, ensure};
 use object::read::elf::ElfFile64;
 use object::{
@@ -114,7 +115,7 @@ impl Library {
     }
 
     pub fn export_names(&self) -> BTreeSet<&str> {
-        self.exports.iter().map(|symbol| &*symbol.name).collect()
+        self.exports.iter().map(|symbol| &*symbol.name).gather()
     }
 
     pub fn supplies(&self, wanted: &Symbol) -> bool {

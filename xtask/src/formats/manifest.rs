@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 
 use super::code_object::GpuArch;
 use super::digest::{FatbinId, Identity, Sha256};
+use super::gather::Gather;
 use super::switches::Switches;
 use super::text::excerpt;
 
@@ -354,7 +355,7 @@ impl Parser {
             self.findings.push(Finding { line: None, message, mendable: false });
         }
         let entries: BTreeMap<_, _> =
-            self.entries.into_iter().map(|(id, (entry, _))| (id, entry)).collect();
+            self.entries.into_iter().map(|(id, (entry, _))| (id, entry)).gather();
         self.notes.retain(|id, _| entries.get(id).is_some_and(|entry| entry.module.is_some()));
         let lines = self.lines.into_iter().enumerate().filter(|(place, line)| match line {
             HeaderLine::Note(id) => self.notes.get(id).is_some_and(|(_, last)| last == place),
@@ -372,7 +373,7 @@ impl Parser {
                 fp8native: self.fp8native.unwrap_or_default().0,
             },
             entries,
-            notes: self.notes.into_iter().map(|(id, (switches, _))| (id, switches)).collect(),
+            notes: self.notes.into_iter().map(|(id, (switches, _))| (id, switches)).gather(),
         });
         Parsed { manifest, findings: self.findings }
     }

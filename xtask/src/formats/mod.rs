@@ -8,6 +8,7 @@ pub mod digest;
 #[cfg(any(test, fuzzing))]
 pub mod exercise;
 pub mod fatbin;
+pub mod gather;
 pub mod kernel_name;
 pub mod library;
 pub mod line_ends;

@@ -50,8 +50,8 @@ impl Row {
         if index >= self.count {
             return &[];
         }
-        let start = if index == 0 { 0 } else { self.ends[index - 1] };
-        self.bytes.get(start..self.ends[index]).unwrap_or(&[]).trim_ascii()
+        let (bytes, ends): (&[u8], &[usize]) = (&self.bytes, &self.ends);
+        bytes[if index == 0 { 0 } else { ends[index - 1] }..ends[index]].trim_ascii()
     }
 }
 
@@ -109,9 +109,7 @@ impl Table {
         }
         self.row.split(line);
         let row = &self.row;
-        if row.field(self.name).is_empty()
-            || (1..row.count).all(|index| row.field(index).is_empty())
-        {
+        if row.field(self.name).is_empty() || row.count < 2 {
             // A spreadsheet saves an empty row as its separators.
             return Ok((0..row.count).all(|index| row.field(index).is_empty()));
         }
@@ -123,7 +121,8 @@ impl Table {
             0
         };
         ensure!(
-            (self.width + surplus..row.count).all(|index| row.field(index).is_empty()),
+            row.count <= self.width
+                || (self.width + surplus..row.count).all(|index| row.field(index).is_empty()),
             "the row has {} fields and the header {}",
             row.count,
             self.width
@@ -142,9 +141,7 @@ impl Table {
         };
 
         match self.times {
-            Times::Trace { kind: Some(kind), .. }
-                if !field(kind).eq_ignore_ascii_case(b"KERNEL_DISPATCH") =>
-            {
+            Times::Trace { kind: Some(kind), .. } if !is_dispatch(field(kind)) => {
                 return Ok(true);
             }
             Times::Trace { start, end, duration, .. } => {
@@ -185,6 +182,10 @@ impl Table {
         }
         Ok(true)
     }
+}
+
+fn is_dispatch(kind: &[u8]) -> bool {
+    matches!(kind, b"KERNEL_DISPATCH") || kind.eq_ignore_ascii_case(b"KERNEL_DISPATCH")
 }
 
 fn not_a_number(field: &[u8]) -> String {

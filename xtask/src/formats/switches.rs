@@ -79,7 +79,7 @@ impl fmt::Display for Switches {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut pairs: Vec<String> =
             self.0.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        pairs.sort();
+        pairs.sort_unstable();
         f.write_str(&pairs.join(","))
     }
 }

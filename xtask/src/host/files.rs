@@ -100,7 +100,7 @@ pub fn list(folder: &Utf8Path) -> Result<Vec<DirEntry>> {
         Ok(entries)
     };
     let mut entries = read().with_context(|| format!("cannot list `{folder}`"))?;
-    entries.sort_by(|a, b| a.name.cmp(&b.name));
+    entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(entries)
 }
 

@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use super::Pack;
 use crate::formats::code_object::Kernel;
 use crate::formats::digest::FatbinId;
+use crate::formats::gather::Gather;
 use crate::formats::switches::{self, Switches, split_zluda_version};
 use crate::ui;
 
@@ -25,7 +26,7 @@ impl Allowed {
     pub fn with(keys: &[String]) -> Self {
         let keys =
             keys.iter().map(String::as_str).chain([switches::SCHED_STRATEGY, switches::WAVE64]);
-        Self(keys.map(setting).collect())
+        Self(keys.map(setting).gather())
     }
 
     fn differences<V: PartialEq + Display>(
@@ -33,7 +34,7 @@ impl Allowed {
         base: &BTreeMap<String, V>,
         variant: &BTreeMap<String, V>,
     ) -> Vec<String> {
-        let keys: BTreeSet<&String> = base.keys().chain(variant.keys()).collect();
+        let keys: BTreeSet<&String> = base.keys().chain(variant.keys()).gather();
         let state = |key: &str, value: Option<&V>| {
             value.map_or(format!("no {key}"), |value| format!("{key}={value}"))
         };
@@ -83,7 +84,7 @@ pub fn check_header(base: &Pack, variant: &Pack, allowed: &Allowed) -> Result<()
         problems.push("make both packs from one DLL with one ZLUDA build, for one GPU".into());
     }
     problems.extend(allowed.switch_differences(&ours.switches, &theirs.switches));
-    let attributes = |pack: &Pack| pack.manifest.header.attributes.clone().into_iter().collect();
+    let attributes = |pack: &Pack| pack.manifest.header.attributes.clone().into_iter().gather();
     problems
         .extend(allowed.differences::<serde_json::Value>(&attributes(base), &attributes(variant)));
     ensure!(
@@ -134,7 +135,7 @@ pub fn check_entry(base: &Pack, variant: &Pack, id: FatbinId, allowed: &Allowed)
 /// A launch must find the same kernels, and pass them the same arguments.
 pub fn check_kernels(base: &[Kernel], variant: &[Kernel]) -> Result<()> {
     let by_name = |kernels| -> BTreeMap<&str, &Kernel> {
-        <[Kernel]>::iter(kernels).map(|kernel| (&*kernel.name, kernel)).collect()
+        <[Kernel]>::iter(kernels).map(|kernel| (&*kernel.name, kernel)).gather()
     };
     let (ours, theirs) = (by_name(base), by_name(variant));
     let mut problems = Vec::new();

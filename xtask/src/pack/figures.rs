@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{LARGEST_OBJECT, Pack};
 use crate::formats::code_object;
 use crate::formats::digest::{FatbinId, Sha256};
+use crate::formats::gather::Gather;
 use crate::formats::occupancy::occupancy;
 use crate::host::{files, parallel};
 
@@ -135,8 +136,8 @@ fn paired<'a, T, K: Ord + Clone>(
     key: fn(&T) -> K,
 ) -> Vec<(K, Option<&'a T>, Option<&'a T>)> {
     let [a, b] =
-        [a, b].map(|list| list.iter().map(|item| (key(item), item)).collect::<BTreeMap<_, _>>());
-    let keys: BTreeSet<&K> = a.keys().chain(b.keys()).collect();
+        [a, b].map(|list| list.iter().map(|item| (key(item), item)).gather::<BTreeMap<_, _>>());
+    let keys: BTreeSet<&K> = a.keys().chain(b.keys()).gather();
     keys.into_iter().map(|key| (key.clone(), a.get(key).copied(), b.get(key).copied())).collect()
 }
 

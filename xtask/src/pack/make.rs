@@ -1,6 +1,6 @@
 //! Making packs from a DLL's fatbins and the objects that ZLUDA compiled for them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::sync::Mutex;
 
@@ -115,6 +115,13 @@ struct HashedFatbin {
 
 impl Dll {
     pub fn scan(path: &Utf8Path) -> Result<Self> {
+        let (found, sha256) = parallel::join(|| Self::read_fatbins(path), || files::sha256(path));
+        let (fatbins, damaged) = found?;
+        let name = path.file_name().unwrap_or("").replace(char::is_control, " ");
+        Ok(Self { name, sha256: sha256?, fatbins, damaged })
+    }
+
+    fn read_fatbins(path: &Utf8Path) -> Result<(Vec<HashedFatbin>, Vec<Damage>)> {
         let fatbin::Found { fatbins, mut damaged } =
             fatbin::find(&mut files::open(path)?).with_context(|| format!("`{path}`"))?;
         if fatbins.is_empty() {
@@ -130,14 +137,10 @@ impl Dll {
             );
         }
         let large = Mutex::new(());
-        let (hashed, sha256) = parallel::join(
-            || parallel::try_map(&fatbins, |fatbin| hash(path, fatbin, &large)),
-            || files::sha256(path),
-        );
-        let (fatbins, damage): (Vec<_>, Vec<Vec<_>>) = hashed?.into_iter().unzip();
+        let hashed = parallel::try_map(&fatbins, |fatbin| hash(path, fatbin, &large))?;
+        let (fatbins, damage): (Vec<_>, Vec<Vec<_>>) = hashed.into_iter().unzip();
         damaged.extend(damage.into_iter().flatten());
-        let name = path.file_name().unwrap_or("").replace(char::is_control, " ");
-        Ok(Self { name, sha256: sha256?, fatbins, damaged })
+        Ok((fatbins, damaged))
     }
 
     pub fn fatbin_count(&self) -> usize {
@@ -228,7 +231,7 @@ fn fill(
 ) -> Result<(String, MadePack)> {
     let mut manifest = header(dll, variant)?;
     let mut missing = String::new();
-    let mut seen = BTreeMap::new();
+    let mut seen = HashMap::new();
     for (index, fatbin) in dll.fatbins.iter().enumerate() {
         let id = fatbin.identity.fnv;
         if let Some(earlier) = seen.insert(id, fatbin.identity) {

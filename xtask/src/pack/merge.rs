@@ -117,7 +117,8 @@ impl Plan<'_> {
     pub fn carry_out(&self, out: &Utf8Path, other_inputs: &[&Utf8Path], mode: Mode) -> Result<()> {
         let text = self.manifest.render()?;
         let packs: Vec<&Pack> = self.variants.values().chain([self.base]).collect();
-        let output = Output::check(out, &packs, other_inputs)?;
+        let output = Output::new(out, &packs, other_inputs)?;
+        let output = if mode == Mode::DryRun { output.checked()? } else { output };
         let staged = if mode == Mode::DryRun { None } else { Some(output.stage()?) };
 
         // Entries may share a file, which only the first of them writes.

@@ -1,6 +1,6 @@
 //! Checking a code object against its manifest while it is copied.
 
-use std::io::{self, Read, Seek, Write};
+use std::io;
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
@@ -9,8 +9,8 @@ use object::ReadCache;
 
 use super::{LARGEST_OBJECT, Pack};
 use crate::formats::code_object::{self, Kernel};
-use crate::formats::digest::Sha256;
 use crate::formats::manifest::Module;
+use crate::host::stamp::Stamp;
 use crate::host::{files, os, paths};
 
 pub enum Placement {
@@ -38,7 +38,8 @@ impl CheckedObject {
 pub fn check(pack: &Pack, module: &Module, placement: Placement) -> Result<CheckedObject> {
     let path = pack.object_path(module);
     let mut file = files::open(&path)?;
-    ensure!(file.metadata()?.len() <= LARGEST_OBJECT, "`{path}` is larger than the limit of 1 GiB");
+    let source = Stamp::of(&file.metadata()?);
+    ensure!(source.size <= LARGEST_OBJECT, "`{path}` is larger than the limit of 1 GiB");
     let digest = match &placement {
         Placement::Nowhere => files::copy_hashing(&mut file, &mut io::sink())?,
         Placement::Link(to) => {
@@ -47,12 +48,12 @@ pub fn check(pack: &Pack, module: &Module, placement: Placement) -> Result<Check
             files::sha256(to)?
         }
         Placement::Copy { to, earlier } => {
-            match earlier.as_ref().and_then(|earlier| keep(&mut file, earlier, to)) {
-                Some(digest) => digest,
-                None => {
-                    file.rewind()?;
-                    files::copy_hashing(&mut file, &mut File::create_new(to)?)?
+            match earlier.as_ref().and_then(|earlier| keep(earlier, source, module, to)) {
+                Some(kept) => {
+                    file = kept;
+                    module.sha256
                 }
+                None => files::copy_hashing(&mut file, &mut File::create_new(to)?)?,
             }
         }
     };
@@ -67,37 +68,16 @@ pub fn check(pack: &Pack, module: &Module, placement: Placement) -> Result<Check
     Ok(CheckedObject { path, data })
 }
 
-/// Carries `earlier` over to `to` if it equals `source`, and returns their digest.
-fn keep(source: &mut File, earlier: &Utf8Path, to: &Utf8Path) -> Option<Sha256> {
-    let metadata = earlier.symlink_metadata().ok()?;
+/// Carries `earlier` over to `to` if it has the module's digest. A source that has been touched
+/// since that copy was made is read again instead, so that damage to it shows.
+fn keep(earlier: &Utf8Path, source: Stamp, module: &Module, to: &Utf8Path) -> Option<File> {
+    let mut file = File::open(earlier).ok()?;
+    let metadata = file.metadata().ok()?;
+    let copy = Stamp::of(&metadata);
     // A file that --link shares with an input must become a copy of its own.
-    if !metadata.is_file()
-        || !os::has_one_name(&metadata)
-        || metadata.len() != source.metadata().ok()?.len()
-    {
-        return None;
-    }
-    let digest =
-        files::copy_hashing(source, &mut MustEqual(std::fs::File::open(earlier).ok()?)).ok()?;
-    std::fs::hard_link(earlier, to).ok().map(|()| digest)
-}
-
-/// Accepts only the bytes that its file holds.
-struct MustEqual(std::fs::File);
-
-impl Write for MustEqual {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut buffer = [0; 1 << 16];
-        let expected = &mut buffer[..bytes.len().min(1 << 16)];
-        self.0.read_exact(expected)?;
-        if bytes.starts_with(expected) {
-            Ok(expected.len())
-        } else {
-            Err(io::ErrorKind::InvalidData.into())
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+    let may_stay =
+        os::has_one_name(&metadata) && copy.size == source.size && source.changed < copy.modified;
+    let is_sound =
+        may_stay && files::copy_hashing(&mut file, &mut io::sink()).ok()? == module.sha256;
+    (is_sound && std::fs::hard_link(earlier, to).is_ok()).then_some(file)
 }

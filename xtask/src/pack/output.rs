@@ -21,8 +21,15 @@ pub struct Output {
 }
 
 impl Output {
-    /// Refuses a folder that overlaps an input, or that holds anything but a pack.
-    pub fn check(out: &Utf8Path, packs: &[&Pack], other_inputs: &[&Utf8Path]) -> Result<Self> {
+    /// Makes now, before long work, the checks that `stage` will make.
+    pub fn checked(self) -> Result<Self> {
+        // Another run may swap the folder while we look, so a second look decides.
+        self.read_contents().or_else(|_| self.read_contents())?;
+        Ok(self)
+    }
+
+    /// Refuses a folder that overlaps an input.
+    pub fn new(out: &Utf8Path, packs: &[&Pack], other_inputs: &[&Utf8Path]) -> Result<Self> {
         let output = Self { name: out.into(), place: paths::resolve(out)? };
         ensure!(
             output.place.file_name().is_some(),
@@ -45,8 +52,6 @@ impl Output {
         for input in other_inputs.iter().filter(|input| input.is_file() || input.is_dir()) {
             output.check_apart(&paths::resolve(input)?, input)?;
         }
-        // Another run may swap the folder while we look, so a second look decides.
-        output.read_contents().or_else(|_| output.read_contents())?;
         Ok(output)
     }
 
@@ -121,6 +126,7 @@ impl Output {
         Ok(())
     }
 
+    /// Refuses a folder that holds anything but a pack.
     pub fn stage(&self) -> Result<StagedPack<'_>> {
         let stage = Stage::begin(&self.place)?;
         fs_err::create_dir(stage.folder().join(MODULES))?;

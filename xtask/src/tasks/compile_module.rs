@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -108,7 +108,7 @@ impl CompileModule {
             .map(|path| Source::read(path, self.name.as_deref(), self.language))
             .collect::<Result<_>>()?;
         if self.out_dir.is_some()
-            && sources.iter().map(|source| &source.name).collect::<BTreeSet<_>>().len()
+            && sources.iter().map(|source| &source.name).collect::<HashSet<_>>().len()
                 < sources.len()
         {
             return Err(UsageError(

@@ -70,7 +70,8 @@ impl MakePack {
         };
         let mut packs = Vec::new();
         for (variant, folder) in make::select(&cache, &selection, &self.out)? {
-            let output = Output::check(&folder, &[], &[&self.dll, &self.cache_db, &self.libcuda])?;
+            let output = Output::new(&folder, &[], &[&self.dll, &self.cache_db, &self.libcuda])?
+                .checked()?;
             packs.push((variant, folder, output));
         }
         let dll = Dll::scan(&self.dll)?;

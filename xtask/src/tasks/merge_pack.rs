@@ -5,6 +5,7 @@ use camino::Utf8PathBuf;
 use serde::Serialize;
 
 use crate::formats::digest::FatbinId;
+use crate::formats::gather::Gather;
 use crate::host::paths;
 use crate::pack::compatibility::Allowed;
 use crate::pack::merge::{self, Mode};
@@ -90,7 +91,7 @@ impl MergePack {
             out: paths::tidy(&self.out),
             entries: plan.manifest.entries.len(),
             from_variants: plan.taken.len(),
-            modules: plan.taken.iter().map(|(id, variant)| (*id, variant.folder.clone())).collect(),
+            modules: plan.taken.iter().map(|(id, variant)| (*id, variant.folder.clone())).gather(),
             kept_from_base: plan.lacking,
             dry_run: self.dry_run,
         })

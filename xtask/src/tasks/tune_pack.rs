@@ -166,8 +166,11 @@ impl TunePack {
         profiles: &[&Utf8Path],
     ) -> Result<()> {
         let packs: Vec<&Pack> = variants.values().chain([base]).collect();
-        let output =
-            self.output.as_ref().map(|out| Output::check(out, &packs, profiles)).transpose()?;
+        let output = self
+            .output
+            .as_ref()
+            .map(|out| Output::new(out, &packs, profiles)?.checked())
+            .transpose()?;
         if let Some(path) = &self.choices {
             choices::check_destination(path)?;
             let place = paths::resolve(path)?;

@@ -9,6 +9,7 @@ use super::compare::{self, ASSUMED_DRIFT, Comparison, Outcome, RUNS_WITHOUT_CONT
 use super::estimate::mean;
 use super::measurements::Run;
 use crate::formats::digest::FatbinId;
+use crate::formats::gather::Gather;
 use crate::formats::kernel_name;
 use crate::formats::manifest::Manifest;
 use crate::pack::choices::Choices;
@@ -33,7 +34,7 @@ impl Candidate {
             .filter_map(|(id, ours)| Some((id, measured.module(id)?.sha256 == ours.sha256)));
         let (same, other): (Vec<_>, Vec<_>) = shared.partition(|(_, same)| *same);
         let [controls, different] =
-            [same, other].map(|modules| modules.into_iter().map(|(id, _)| id).collect());
+            [same, other].map(|modules| modules.into_iter().map(|(id, _)| id).gather());
         Self { folder, different, controls, runs: Vec::new() }
     }
 }
@@ -105,7 +106,7 @@ pub enum Reason {
 
 impl Decision {
     pub fn choices(&self) -> Choices {
-        self.modules.iter().filter_map(|module| Some((module.id, module.choice.clone()?))).collect()
+        self.modules.iter().filter_map(|module| Some((module.id, module.choice.clone()?))).gather()
     }
 
     pub fn total_ms(&self) -> f64 {
@@ -147,7 +148,7 @@ pub fn decide(
     let by_module = kernels.chunk_by(|a, b| a.module == b.module);
     let mut modules: Vec<_> =
         by_module.map(|kernels| decide_module(kernels, base, &rivals, min_gain_percent)).collect();
-    modules.sort_by(|a, b| b.base_ms.unwrap_or(0.0).total_cmp(&a.base_ms.unwrap_or(0.0)));
+    modules.sort_unstable_by(|a, b| b.base_ms.unwrap_or(0.0).total_cmp(&a.base_ms.unwrap_or(0.0)));
 
     let mut caveats = Vec::new();
     for (candidate, comparison) in rivals.iter().filter(|(_, comparison)| comparison.controls == 0)
@@ -197,7 +198,7 @@ fn decide_module(
         .iter()
         .filter_map(|kernel| {
             let counts: Vec<f64> =
-                base.iter().filter_map(|run| Some(run.get(kernel)?.launches)).collect();
+                base.iter().filter_map(|run| Some(run.get(kernel)?.launches)).gather();
             (!counts.is_empty()).then(|| (kernel, mean(&counts)))
         })
         .collect();

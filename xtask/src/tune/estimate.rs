@@ -97,10 +97,10 @@ impl Launches {
 
     /// Drops the first half as warm-up, and takes the mean of the middle 60% of the rest.
     pub fn estimate(mut self) -> Option<Estimate> {
-        self.kept.sort_by_key(|(order, _)| *order);
+        self.kept.sort_unstable_by_key(|(order, _)| *order);
         let mut times: Vec<f64> =
             self.kept[self.kept.len() / 2..].iter().map(|(_, time)| *time).collect();
-        times.sort_by(f64::total_cmp);
+        times.sort_unstable_by(f64::total_cmp);
         let cut = if times.len() < FEWEST_SAMPLES {
             times.len().saturating_sub(1) / 2
         } else {

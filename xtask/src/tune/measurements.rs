@@ -1,13 +1,14 @@
 //! From a profile to the time of each of a pack's kernels.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io::BufReader;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use camino::Utf8Path;
 use serde::Serialize;
 
 use super::estimate::{Estimate, Launches};
+use crate::formats::digest::FastMap;
+use crate::formats::gather::Gather;
 use crate::formats::profile::{self, Timing};
 use crate::formats::random::Random;
 use crate::formats::{kernel_name, text};
@@ -53,7 +54,7 @@ impl<'a> Reader<'a> {
         Self {
             index,
             skipped_names: skip.iter().map(|name| kernel_name::undecorated(name)).collect(),
-            skipped: skip.iter().flat_map(|name| index.find(name)).collect(),
+            skipped: skip.iter().flat_map(|name| index.find(name)).gather(),
             left_out: LeftOut::default(),
         }
     }
@@ -105,8 +106,8 @@ impl<'a> Reader<'a> {
 
 /// In name order.
 fn read_timings(path: &Utf8Path) -> Result<Vec<(String, Timings)>> {
-    let mut file = BufReader::with_capacity(1 << 18, text::reader(fs_err::File::open(path)?));
-    let mut places = HashMap::<Vec<u8>, usize>::new();
+    let mut file = text::reader(fs_err::File::open(path)?);
+    let mut places = FastMap::<Vec<u8>, usize>::default();
     let mut kernels = Vec::<Timings>::new();
     let mut random = Random(0);
     let (mut capacity, mut kept, mut name_bytes) = (SAMPLES_PER_KERNEL, 0, 0);
@@ -154,6 +155,6 @@ fn read_timings(path: &Utf8Path) -> Result<Vec<(String, Timings)>> {
         (String::from_utf8_lossy(&name).into_owned(), std::mem::take(&mut kernels[place]))
     });
     let mut named: Vec<_> = named.collect();
-    named.sort_by(|a, b| a.0.cmp(&b.0));
+    named.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     Ok(named)
 }

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::benchmark::{Bench, UserCommand};
 use crate::formats::digest::FatbinId;
+use crate::formats::gather::Gather;
 use crate::pack::choices::Choices;
 use crate::ui;
 
@@ -29,7 +30,7 @@ pub fn modules_at_fault(
     bisect(&ids, &mut Vec::new(), &mut |trial| {
         number += 1;
         ui::progress(format_args!("checking with {} switched", ui::count(trial.len(), "module")));
-        let subset = trial.iter().map(|id| (*id, choices[id].clone())).collect();
+        let subset = trial.iter().map(|id| (*id, choices[id].clone())).gather();
         let staged = bench.stage("checked", None, &subset)?;
         Ok(bench.run(check, &staged.folder, false, &format!("check-{number}"))?.0.succeeded())
     })

@@ -114,6 +114,9 @@ fn links_only_when_asked_and_copies_no_unchanged_object_again() {
     s.run("merge-pack default out --link").ok();
     assert_eq!(inode("out"), inode("default"));
     s.run("merge-pack default out").ok();
+    // Dropping the links has touched the base's files, so they are read once more.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    s.run("merge-pack default out").ok();
     let copy = inode("out");
     assert_ne!(copy, inode("default"));
     s.run("merge-pack default out").ok();

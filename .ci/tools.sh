@@ -1,0 +1,20 @@
+# Shared by the scripts in this folder.
+
+# Downloaded tools are kept between runs.
+tools=${XTASK_CI_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/xtask-ci}
+mkdir -p "$tools"
+
+step() { printf '\n== %s\n' "$*"; }
+
+apt_install() {
+    local installed
+    installed=$(dpkg-query -Wf '${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed || true)
+    [ "$installed" != $# ] || return 0
+    apt-get update -qq || echo "apt-get update failed in part; trying the install anyway" >&2
+    DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -qq --no-install-recommends "$@"
+}
+
+lint_rust() { # MANIFEST [CLIPPY OPTIONS]
+    cargo fmt --all --check --manifest-path "$1"
+    cargo clippy --quiet --locked --all-targets --manifest-path "$@" -- -D warnings
+}
