@@ -30,6 +30,7 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 }
 
 /// A tool that `.ci/run` installs and names in a variable.
+#[cfg(unix)]
 pub fn installed(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("set {variable}; see .ci/run"))
 }
