@@ -4,6 +4,7 @@
 //! copy of the files that the patches touch.
 
 mod patch;
+mod survey;
 mod workspace;
 
 use anyhow::{Result, bail, ensure};
@@ -13,7 +14,7 @@ use serde::Serialize;
 use crate::formats::digest::Sha256;
 use crate::host::lock::Lock;
 use crate::host::{files, paths, process};
-use patch::{Attempt, Direction, Patch};
+use patch::{Attempt, Direction};
 use workspace::Workspace;
 
 const MOST_PATCHES: usize = 500;
@@ -67,7 +68,7 @@ pub fn run(root: &Utf8Path, source: &Utf8Path, goal: Goal) -> Result<Vec<PatchSt
     let scratch = files::Scratch::new()?;
     let series = patch::load_series(&entries, &source, &scratch.path)?;
     let workspace = Workspace::new(&source, &series, &scratch.path)?;
-    let statuses = survey(&series, &workspace)?;
+    let statuses = survey::survey(&series, &workspace)?;
     if goal == Goal::Look {
         return Ok(statuses);
     }
@@ -94,77 +95,18 @@ pub fn run(root: &Utf8Path, source: &Utf8Path, goal: Goal) -> Result<Vec<PatchSt
                 .rev()
                 .filter(|(_, status)| status.state == State::Applied)
             {
-                ensure!(
-                    patch.apply(workspace.folder(), Direction::Reverse)?.fits(),
-                    "{} cannot be reverted",
-                    patch.name
-                );
+                if let Attempt::Conflict(place) =
+                    patch.apply(workspace.folder(), Direction::Reverse, &[])?
+                {
+                    bail!(
+                        "reverting {} would lose your edits of a file that it created: {place}\nnothing was changed: save those edits elsewhere and undo them",
+                        patch.name
+                    );
+                }
             }
         }
         process::catch_interrupts()?;
         workspace.publish()?;
     }
     Ok(statuses)
-}
-
-/// A patch's own check says nothing once a later one overlaps it. So the series is taken off
-/// from its end, which shows what was applied, and then put on again whole, which shows conflicts.
-fn survey(series: &[Patch], workspace: &Workspace<'_>) -> Result<Vec<PatchStatus>> {
-    let is_sound =
-        |statuses: &[PatchStatus]| statuses.iter().all(|patch| patch.state != State::Conflict);
-    let first = survey_assuming(series, series.len(), workspace)?;
-    if !is_sound(&first) {
-        // A patch that undoes part of an earlier one looks applied while neither is.
-        let suspects = (0..series.len()).rev().filter(|at| first[*at].state == State::Applied);
-        for pending_from in
-            suspects.filter(|at| first[..*at].iter().any(|patch| patch.state == State::Conflict))
-        {
-            let retried = survey_assuming(series, pending_from, workspace)?;
-            if is_sound(&retried) {
-                return Ok(retried);
-            }
-        }
-    }
-    Ok(first)
-}
-
-fn survey_assuming(
-    series: &[Patch],
-    pending_from: usize,
-    workspace: &Workspace<'_>,
-) -> Result<Vec<PatchStatus>> {
-    workspace.reset()?;
-    let mut applied = vec![false; series.len()];
-    for at in (0..pending_from).rev() {
-        applied[at] = take_off(&series[at], workspace.folder())?;
-    }
-    let statuses = series.iter().zip(applied).map(|(patch, applied)| {
-        let (state, conflict) = match patch.apply(workspace.folder(), Direction::Forward)? {
-            Attempt::Conflict(place) => (State::Conflict, Some(place)),
-            Attempt::Fits { .. } => (if applied { State::Applied } else { State::Pending }, None),
-        };
-        Ok(PatchStatus { name: patch.name.clone(), sha256: patch.sha256, state, conflict })
-    });
-    statuses.collect()
-}
-
-/// Reverts the patch if it is applied, and says whether it was.
-fn take_off(patch: &Patch, tree: &Utf8Path) -> Result<bool> {
-    let Attempt::Fits { distance: back } = patch.check(tree, Direction::Reverse)? else {
-        return Ok(false);
-    };
-    if let Attempt::Fits { distance: forth } = patch.check(tree, Direction::Forward)? {
-        // It fits both ways: it has context on one side only, or the code repeats.
-        // Finding lines says more than finding a gap, and finding them near says more than far.
-        let is_applied = match (patch.adds_lines, patch.removes_lines) {
-            (true, false) => true,
-            (false, true) => false,
-            (true, true) => back < forth,
-            (false, false) => patch.has_its_modes(tree),
-        };
-        if !is_applied {
-            return Ok(false);
-        }
-    }
-    Ok(patch.apply(tree, Direction::Reverse)?.fits())
 }

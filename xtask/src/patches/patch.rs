@@ -1,9 +1,10 @@
 //! One patch, and what git says when it is tried.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
+use memchr::memmem;
 use xshell::Shell;
 
 use crate::formats::digest::Sha256;
@@ -20,8 +21,8 @@ pub struct Patch {
     pub files: BTreeSet<Utf8PathBuf>,
     /// It changes lines that end in CRLF, and means to.
     pub has_crlf_content: bool,
-    pub adds_lines: bool,
-    pub removes_lines: bool,
+    pub added_lines: u64,
+    pub removed_lines: u64,
     /// A copy as git can read it.
     clean: Utf8PathBuf,
     /// The number of leading folders that its paths have too many.
@@ -35,9 +36,9 @@ pub enum Direction {
 }
 
 pub enum Attempt {
-    /// `distance` is how many lines from their stated places the hunks were found.
+    /// `offset` is how many lines below their stated places the hunks were found, in all.
     Fits {
-        distance: u64,
+        offset: i64,
     },
     Conflict(String),
 }
@@ -54,14 +55,60 @@ pub fn load_series(
     scratch: &Utf8Path,
 ) -> Result<Vec<Patch>> {
     let mut series: Vec<Patch> = Vec::new();
-    for (number, entry) in entries.iter().enumerate() {
-        let is_known = |file: &Utf8PathBuf| {
-            source.join(file).exists() || series.iter().any(|earlier| earlier.files.contains(file))
-        };
-        let patch = Patch::load(entry, scratch.join(format!("{number}.patch")), &is_known);
-        series.push(patch.with_context(|| format!("cannot use the patch `{}`", entry.path))?);
+    for entry in entries {
+        let saved = files::read_to_limit(files::open(&entry.path)?, &entry.name, 256 * files::MIB)?;
+        let bytes = as_git_wrote_it(&saved)?;
+        let commits = commits(&bytes);
+        for (number, text) in commits.iter().enumerate() {
+            let name = if commits.len() == 1 {
+                entry.name.clone()
+            } else {
+                format!("{} ({})", entry.name, number + 1)
+            };
+            let is_known = |file: &Utf8PathBuf| {
+                source.join(file).exists()
+                    || series.iter().any(|earlier| earlier.files.contains(file))
+            };
+            let patch = Patch::load(
+                name,
+                Sha256::of(&saved),
+                text,
+                scratch.join(format!("{}.patch", series.len())),
+                &is_known,
+            );
+            series.push(patch.with_context(|| format!("cannot use the patch `{}`", entry.path))?);
+        }
     }
     Ok(series)
+}
+
+/// A mailbox holds several commits, each of which may build on the last. Any other patch is one.
+fn commits(patch: &[u8]) -> Vec<&[u8]> {
+    // git marks each mail with this fixed date.
+    let dates = memmem::find_iter(patch, b" Mon Sep 17 00:00:00 2001\n");
+    let lines = dates.map(|at| memchr::memrchr(b'\n', &patch[..at]).map_or(0, |end| end + 1));
+    let mut bounds: Vec<usize> =
+        lines.filter(|start| patch[*start..].starts_with(b"From ")).collect();
+    bounds.push(patch.len());
+    let mails = bounds.windows(2).map(|pair| &patch[pair[0]..pair[1]]);
+    let commits: Vec<&[u8]> =
+        mails.filter(|mail| memmem::find(mail, b"\ndiff --git ").is_some()).collect();
+    if commits.len() > 1 { commits } else { vec![patch] }
+}
+
+/// Whether the old and the new path start alike, as they do without `a/` and `b/`.
+fn lacks_prefixes(patch: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(patch);
+    let lines: Vec<&str> = text.lines().collect();
+    let from_git = lines.iter().find_map(|line| line.strip_prefix("diff --git ")?.split_once(' '));
+    let from_diff = || {
+        lines
+            .windows(2)
+            .find_map(|pair| pair[0].strip_prefix("--- ").zip(pair[1].strip_prefix("+++ ")))
+    };
+    from_git
+        .or_else(from_diff)
+        .is_some_and(|(old, new)| old.split('/').next() == new.split('/').next())
 }
 
 /// Undoes what an editor did in saving: the encoding, CRLF throughout, and a lost final line end.
@@ -82,29 +129,30 @@ fn as_git_wrote_it(saved: &[u8]) -> Result<Vec<u8>> {
 
 impl Patch {
     fn load(
-        entry: &DirEntry,
+        name: String,
+        sha256: Sha256,
+        text: &[u8],
         clean: Utf8PathBuf,
         is_known: &dyn Fn(&Utf8PathBuf) -> bool,
     ) -> Result<Self> {
-        let saved = files::read_to_limit(files::open(&entry.path)?, &entry.name, 256 * files::MIB)?;
-        let bytes = as_git_wrote_it(&saved)?;
-        fs_err::write(&clean, &bytes)?;
+        fs_err::write(&clean, text)?;
+        let likely = u8::from(!lacks_prefixes(text));
         let mut patch = Self {
-            name: entry.name.clone(),
-            sha256: Sha256::of(&saved),
+            name,
+            sha256,
             files: BTreeSet::new(),
-            has_crlf_content: line_ends::has_crlf(&bytes),
-            adds_lines: false,
-            removes_lines: false,
+            has_crlf_content: line_ends::has_crlf(text),
+            added_lines: 0,
+            removed_lines: 0,
             clean,
-            strip: 1,
+            strip: likely,
         };
-        let with_prefix = patch.read_summary();
-        if with_prefix.is_err() || !patch.files.iter().any(is_known) {
-            // `diff -u old new`, run in the source, writes no `a/` and `b/`.
-            patch.strip = 0;
-            if patch.read_summary().is_err() || !patch.files.iter().any(is_known) {
-                patch.strip = 1;
+        if patch.read_summary().is_err() || !patch.files.iter().any(is_known) {
+            // `diff -u` may have been run in the source or above it. git's headers leave no doubt.
+            patch.strip = 1 - likely;
+            let is_from_git = memmem::find(text, b"diff --git ").is_some();
+            if is_from_git || patch.read_summary().is_err() || !patch.files.iter().any(is_known) {
+                patch.strip = likely;
                 patch.read_summary()?;
             }
         }
@@ -129,26 +177,56 @@ impl Patch {
                 "{}\nexport it again with `git diff`",
                 complaints(&output)
             );
+            let mut lines = 0;
             for record in output.stdout.split_terminator('\0') {
                 let mut fields = record.splitn(3, '\t');
-                let adds = fields.next() != Some("0");
-                *(if direction == Direction::Forward {
-                    &mut self.adds_lines
-                } else {
-                    &mut self.removes_lines
-                }) |= adds;
+                // A binary file has `-`.
+                lines += fields.next().and_then(|count| count.parse().ok()).unwrap_or(1);
                 self.files.extend(fields.nth(1).map(Utf8PathBuf::from));
+            }
+            match direction {
+                Direction::Forward => self.added_lines = lines,
+                Direction::Reverse => self.removed_lines = lines,
             }
         }
         Ok(())
     }
 
     pub fn check(&self, tree: &Utf8Path, direction: Direction) -> Result<Attempt> {
-        Ok(attempt(&self.git(tree, direction, &["--verbose", "--check"])?))
+        Ok(attempt(&self.git(tree, direction, &["--verbose", "--check"])?, direction))
     }
 
-    pub fn apply(&self, tree: &Utf8Path, direction: Direction) -> Result<Attempt> {
-        Ok(attempt(&self.git(tree, direction, &["--verbose"])?))
+    /// Applies all of it but what concerns the files in `except`.
+    pub fn apply(
+        &self,
+        tree: &Utf8Path,
+        direction: Direction,
+        except: &[Utf8PathBuf],
+    ) -> Result<Attempt> {
+        let literal = |file: &Utf8PathBuf| {
+            file.as_str().replace('[', "[[]").replace('*', "[*]").replace('?', "[?]")
+        };
+        let excluded: Vec<String> =
+            except.iter().map(|file| format!("--exclude={}", literal(file))).collect();
+        let options: Vec<&str> = excluded.iter().map(String::as_str).chain(["--verbose"]).collect();
+        Ok(attempt(&self.git(tree, direction, &options)?, direction))
+    }
+
+    /// The files that it creates which are there already, with most of their lines as it wrote them.
+    pub fn created_files(&self, tree: &Utf8Path) -> Result<Vec<Utf8PathBuf>> {
+        let said = self.git(tree, Direction::Forward, &["--check"])?.stderr;
+        let existing = said.lines().filter_map(|line| {
+            line.strip_prefix("error: ")?.strip_suffix(": already exists in working directory")
+        });
+        let text = files::read_text(&self.clean, 256 * files::MIB)?;
+        let written: HashSet<&str> =
+            text.lines().filter_map(|line| line.strip_prefix('+')).collect();
+        let is_ours = |file: &&str| {
+            let lines = files::read_text(&tree.join(file), 256 * files::MIB).unwrap_or_default();
+            2 * lines.lines().filter(|line| written.contains(line)).count()
+                >= lines.lines().count().max(1)
+        };
+        Ok(existing.filter(is_ours).map(Utf8PathBuf::from).collect())
     }
 
     /// For a patch that changes modes alone, which git applies whatever they were.
@@ -183,7 +261,7 @@ impl Patch {
     }
 }
 
-fn attempt(output: &Output) -> Attempt {
+fn attempt(output: &Output, direction: Direction) -> Attempt {
     if !output.ending.succeeded() {
         return Attempt::Conflict(complaints(output));
     }
@@ -191,7 +269,10 @@ fn attempt(output: &Output) -> Attempt {
         .stderr
         .lines()
         .filter_map(|line| line.split_once("(offset ")?.1.split(' ').next()?.parse::<i64>().ok());
-    Attempt::Fits { distance: offsets.map(i64::unsigned_abs).sum() }
+    // git turns the sign around when it reverses.
+    Attempt::Fits {
+        offset: offsets.sum::<i64>() * if direction == Direction::Reverse { -1 } else { 1 },
+    }
 }
 
 /// git's errors, such as `patch failed: FILE:LINE`, without the lines that it searched for.

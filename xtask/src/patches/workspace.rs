@@ -39,7 +39,11 @@ fn read(tree: &Utf8Path, file: &Utf8Path) -> Result<Option<Contents>> {
     }
     let path = tree.join(file);
     if !path.is_file() {
-        ensure!(!path.exists(), "a patch touches `{file}`, which is not a plain file");
+        // A folder is a submodule, whose commit git leaves alone outside a repository.
+        ensure!(
+            !path.exists() || path.is_dir(),
+            "a patch touches `{file}`, which is not a plain file"
+        );
         return Ok(None);
     }
     Ok(Some(Contents {
@@ -60,9 +64,13 @@ impl<'a> Workspace<'a> {
             }
         }
         // Files that come into being follow the others.
+        // Windows scripts have CRLF in any checkout.
+        let is_windows_script =
+            |name: &Utf8Path| matches!(name.extension(), Some("bat" | "cmd" | "ps1"));
         let texts = files
-            .values()
-            .filter_map(|file| file.contents.as_ref())
+            .iter()
+            .filter(|(name, _)| !is_windows_script(name))
+            .filter_map(|(_, file)| file.contents.as_ref())
             .filter(|contents| line_ends::is_text(&contents.bytes));
         let styles: Vec<bool> =
             texts.map(|contents| line_ends::is_all_crlf(&contents.bytes)).collect();
@@ -90,6 +98,9 @@ impl<'a> Workspace<'a> {
         }
         fs_err::create_dir(&self.folder)?;
         for (name, file) in &self.files {
+            if self.source.join(name).is_dir() {
+                fs_err::create_dir_all(self.folder.join(name))?;
+            }
             if let Some(Contents { bytes, permissions }) = &file.contents {
                 let bytes = if file.converted { &line_ends::to_lf(bytes) } else { bytes };
                 StagedFile::new(&self.folder.join(name), bytes, Some(permissions.clone()))?

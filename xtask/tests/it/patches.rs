@@ -34,7 +34,7 @@ fn series() -> (Sandbox, std::collections::BTreeMap<String, String>) {
     s.rename(&file("old.txt"), &file("moved.txt"));
     s.write(&file("data.bin"), b"\0\x01\xff\r\n");
     commit("0002-renames", "mail");
-    s.remove(&file(".git"));
+    s.rename(&file(".git"), "history");
     s.add_marker();
     let patched = s.tree(SOURCE);
     s.remove(SOURCE);
@@ -169,4 +169,65 @@ fn refuses_a_file_that_is_no_patch_or_leaves_the_source() {
         s.write("zluda-patches/0001-bad.patch", text);
         s.refuses("patches apply", &["0001-bad.patch", words]);
     }
+}
+
+#[test]
+fn code_that_repeats_is_told_apart_by_its_place_or_refused() {
+    let function = |line: &str| format!("{{\na\nb\nc\n{line}d\ne\nf\n}}\n");
+    for (old, new, hunk) in [
+        ("", "x\n", "-11,6 +11,7 @@\n a\n b\n c\n+x"),
+        ("x\n", "", "-11,7 +11,6 @@\n a\n b\n c\n-x"),
+        ("x\n", "y\n", "-11,7 +11,7 @@\n a\n b\n c\n-x\n+y"),
+    ] {
+        let s = Sandbox::new();
+        // The first function has the look-alike of the patch's result, or of its input.
+        let first = function("x\n");
+        s.write("src/f", first.clone() + &function(old));
+        s.write("zluda-patches/1.patch", format!("--- a/f\n+++ b/f\n@@ {hunk}\n d\n e\n f\n"));
+        for (action, line) in
+            [("revert", old), ("apply", new), ("apply", new), ("revert", old), ("apply", new)]
+        {
+            s.run(&format!("patches {action} --source src")).ok();
+            assert_eq!(s.read("src/f"), first.clone() + &function(line), "{action} {hunk}");
+        }
+        if new == "y\n" {
+            s.write("src/f", "//\n".repeat(5) + &s.read("src/f"));
+            s.refuses("patches apply --source src", &["more than once", "-U10"]);
+        }
+    }
+}
+
+#[test]
+fn takes_mailboxes_bare_paths_submodules_and_edits_of_created_files() {
+    let s = Sandbox::new();
+    ["src/Cargo.toml", "src/zluda/Cargo.toml"].iter().for_each(|file| s.write(file, "old\n"));
+    s.write("src/ext/sub/file", "");
+    let mail = |diff: &str| {
+        format!(
+            "From {} Mon Sep 17 00:00:00 2001\nSubject: x\n\n---\n{diff}-- \n2.47\n\n",
+            "0".repeat(40)
+        )
+    };
+    let create = "diff --git a/g b/g\nnew file mode 100644\n--- /dev/null\n+++ b/g\n@@ -0,0 +1,6 @@\n+1\n+2\n+3\n+4\n+5\n+6\n";
+    let edit = "diff --git a/g b/g\n--- a/g\n+++ b/g\n@@ -5,2 +5,2 @@\n 5\n-6\n+six\n";
+    let bump = format!(
+        "diff --git a/ext/sub b/ext/sub\nindex 1111111..2222222 160000\n--- a/ext/sub\n+++ b/ext/sub\n@@ -1 +1 @@\n-Subproject commit {}\n+Subproject commit {}\n",
+        "1".repeat(40),
+        "2".repeat(40)
+    );
+    s.write("zluda-patches/1.patch", mail(create) + &mail(&format!("{edit}{bump}")));
+    let before = s.tree("src");
+    for action in ["apply", "revert"] {
+        s.run(&format!("patches {action} --source src")).ok();
+    }
+    assert_eq!(s.tree("src"), before);
+
+    s.run("patches apply --source src").ok();
+    s.write("src/g", format!("// mine\n{}", s.read("src/g")));
+    let bare = "diff --git zluda/Cargo.toml zluda/Cargo.toml\n--- zluda/Cargo.toml\n+++ zluda/Cargo.toml\n@@ -1 +1 @@\n-old\n+new\n";
+    s.write("zluda-patches/2.patch", bare);
+    s.run("patches apply --source src").ok().says(&["applied 1 of 3"]);
+    let files = ["src/Cargo.toml", "src/zluda/Cargo.toml", "src/g"];
+    assert_eq!(files.map(|file| s.read(file)), ["old\n", "new\n", "// mine\n1\n2\n3\n4\n5\nsix\n"]);
+    s.refuses("patches revert --source src", &["would lose your edits"]);
 }
