@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::environment::Environment;
 use super::settings::Settings;
 use super::snapshot::differing;
-use super::toolchain::LocalPackage;
+use super::toolchain::{self, LocalPackage, Toolchain};
+use crate::formats::depfile;
 use crate::formats::digest::Sha256;
 use crate::formats::gather::Gather;
 use crate::host::stamp::{self, Stamp};
@@ -30,6 +31,8 @@ pub struct Inputs {
 struct LastBuild {
     version: u32,
     inputs: Inputs,
+    /// The files outside those trees that cargo says it read.
+    outside: BTreeMap<Utf8PathBuf, Sha256>,
     ended: i64,
     /// The artifact's size and mtime, which show a build that someone else ran.
     artifact: Option<(u64, i64)>,
@@ -52,13 +55,15 @@ fn artifact_stamp(settings: &Settings) -> Option<(u64, i64)> {
     Stamp::read(&usual_artifact(settings)).map(|stamp| (stamp.size, stamp.modified))
 }
 
-/// Has cargo forget every local package that may be out of date. Registry crates cannot change.
+/// Has cargo forget every package on disk that may be out of date. Registry crates cannot change.
 pub fn discard_stale(
     settings: &Settings,
     environment: &Environment,
-    packages: &[LocalPackage],
+    toolchain: &Toolchain,
     inputs: &Inputs,
 ) -> Result<()> {
+    let vendored = vendored_packages(inputs, &toolchain.other_crates);
+    let packages: Vec<&LocalPackage> = toolchain.packages.iter().chain(&vendored).collect();
     let path = record_path(settings);
     let last = files::read(&path, 512 * files::MIB)
         .ok()
@@ -67,12 +72,13 @@ pub fn discard_stale(
         last.version == 1
             && last.inputs.context == inputs.context
             && last.artifact == artifact_stamp(settings)
+            && last.outside.iter().all(|(file, digest)| files::sha256(file).ok() == Some(*digest))
     });
     // If this run is killed, the next must not believe the record.
     if path.exists() {
         fs_err::remove_file(&path)?;
     }
-    let stale = last.and_then(|last| owners_of_changes(&last, inputs, packages));
+    let stale = last.and_then(|last| owners_of_changes(&last, inputs, &packages));
     let stale = stale.unwrap_or_else(|| packages.iter().map(|package| &*package.name).gather());
     if stale.is_empty() || !settings.target_dir.join(settings.target.triple()).exists() {
         return Ok(());
@@ -90,15 +96,32 @@ pub fn discard_stale(
     })
 }
 
-/// `None` if a change is hidden from cargo, so that any package may have read the file.
+/// Cargo takes these for registry crates, and never looks at their files again.
+fn vendored_packages(inputs: &Inputs, crates: &[String]) -> Vec<LocalPackage> {
+    let folders = inputs
+        .files
+        .keys()
+        .filter(|file| file.ends_with(".cargo-checksum.json"))
+        .filter_map(|file| file.parent());
+    let packages = folders.filter_map(|folder| {
+        let name = toolchain::read_manifest(folder)?["package"]["name"].as_str()?.to_string();
+        crates.contains(&name).then(|| LocalPackage { name, folder: folder.into() })
+    });
+    packages.collect()
+}
+
+/// `None` if any package may have read a changed file without cargo noticing: the file has an
+/// old mtime, or it is data, which build scripts read from anywhere.
 fn owners_of_changes<'a>(
     last: &LastBuild,
     inputs: &Inputs,
-    packages: &'a [LocalPackage],
+    packages: &[&'a LocalPackage],
 ) -> Option<BTreeSet<&'a str>> {
     let mut owners = BTreeSet::new();
     for file in differing(&last.inputs.files, &inputs.files) {
-        if Stamp::read(&file).is_some_and(|stamp| stamp.modified <= last.ended) {
+        if file.extension() != Some("rs")
+            || Stamp::read(&file).is_some_and(|stamp| stamp.modified <= last.ended)
+        {
             return None;
         }
         // A build script may read a file of its package without telling cargo.
@@ -113,8 +136,23 @@ pub fn remember(settings: &Settings, inputs: Inputs) -> Result<()> {
     if !settings.target_dir.exists() {
         return Ok(());
     }
+    let listed = files::read_text(&usual_artifact(settings).with_extension("d"), 64 * files::MIB)
+        .unwrap_or_default();
+    let is_outside = |file: &Utf8PathBuf| {
+        !inputs.files.contains_key(file) && !file.starts_with(&settings.target_dir)
+    };
+    let outside =
+        depfile::prerequisites(&listed).into_iter().map(Utf8PathBuf::from).filter(is_outside);
+    let outside =
+        outside.filter_map(|file| files::sha256(&file).ok().map(|digest| (file, digest))).gather();
     stage::write_json(
         &record_path(settings),
-        &LastBuild { version: 1, inputs, ended: stamp::now(), artifact: artifact_stamp(settings) },
+        &LastBuild {
+            version: 1,
+            inputs,
+            outside,
+            ended: stamp::now(),
+            artifact: artifact_stamp(settings),
+        },
     )
 }

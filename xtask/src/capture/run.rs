@@ -208,7 +208,7 @@ impl Capture {
                 &self.output.join(format!("previous-cargo-{}", settings.target.artifact())),
             )?;
         }
-        freshness::discard_stale(settings, environment, &self.toolchain.packages, &inputs)?;
+        freshness::discard_stale(settings, environment, &self.toolchain, &inputs)?;
         cargo::start_wrapper_server(settings, environment)?;
 
         let started = Instant::now();

@@ -20,7 +20,6 @@ workspace = {}
 "#;
 
 /// A package of the build that lies on disk, not in a registry.
-#[derive(PartialEq)]
 pub struct LocalPackage {
     pub name: String,
     pub folder: Utf8PathBuf,
@@ -30,6 +29,8 @@ pub struct LocalPackage {
 pub struct Toolchain {
     pub versions: BTreeMap<&'static str, String>,
     pub packages: Vec<LocalPackage>,
+    /// The names of the rest of the build.
+    pub other_crates: Vec<String>,
     pub llvm_config: Option<Utf8PathBuf>,
 }
 
@@ -58,12 +59,12 @@ pub fn check(settings: &Settings, environment: &Environment, findings: &mut Find
         })
     };
     let has_source = settings.source.join("Cargo.toml").is_file();
-    let (link, (versions, packages)) = parallel::join(
+    let (link, (versions, tree)) = parallel::join(
         || try_linking(settings, environment),
         || {
             (
                 parallel::map(&tools, version),
-                has_source.then(|| local_packages(settings, environment)),
+                has_source.then(|| package_tree(settings, environment)),
             )
         },
     );
@@ -73,14 +74,17 @@ pub fn check(settings: &Settings, environment: &Environment, findings: &mut Find
         );
     }
     // Without cargo or rustc these would only say the same again.
-    if let Some(rustc) =
-        toolchain.versions.get("rustc").filter(|_| toolchain.versions.contains_key("cargo"))
+    if let Some(rustc) = toolchain
+        .versions
+        .get("rustc")
+        .cloned()
+        .filter(|_| toolchain.versions.contains_key("cargo"))
     {
         findings.check(link);
-        toolchain.packages =
-            packages.and_then(|packages| findings.check(packages)).unwrap_or_default();
+        let tree = tree.and_then(|tree| findings.check(tree)).unwrap_or_default();
+        toolchain.read_tree(&tree);
         if has_source {
-            findings.check(check_rust_version(&settings.source, &toolchain.packages, rustc));
+            findings.check(check_rust_version(&settings.source, &toolchain.packages, &rustc));
         }
     }
     for names in [&["cmake"][..], &["ninja"], &["python3", "python"]] {
@@ -171,7 +175,7 @@ fn try_linking(settings: &Settings, environment: &Environment) -> Result<()> {
 }
 
 /// Resolves the build as cargo will, so a stale lockfile or an unfetched crate shows now.
-fn local_packages(settings: &Settings, environment: &Environment) -> Result<Vec<LocalPackage>> {
+fn package_tree(settings: &Settings, environment: &Environment) -> Result<String> {
     let arguments = ["tree", "--locked", "-p", "zluda", "--edges=normal,build", "--prefix=none"];
     let output = ask_cargo(settings, environment, &arguments)?;
     if !output.ending.succeeded() {
@@ -197,21 +201,30 @@ fn local_packages(settings: &Settings, environment: &Environment) -> Result<Vec<
         };
         bail!("{problem}\n{said}\n{remedy} in `{}`{home}", settings.source);
     }
-    // Lines read `NAME VERSION [(proc-macro)] [(FOLDER)] [(*)]`.
-    let packages =
-        output.stdout.lines().filter(|line| !line.ends_with(" (*)")).filter_map(|line| {
+    Ok(output.stdout)
+}
+
+impl Toolchain {
+    /// Lines read `NAME VERSION [(proc-macro)] [(FOLDER)] [(*)]`.
+    fn read_tree(&mut self, tree: &str) {
+        for line in tree.lines().filter(|line| !line.ends_with(" (*)")) {
             let line = line.replacen(" (proc-macro)", "", 1);
-            let (name, folder) = line.strip_suffix(')')?.split_once(" (")?;
-            let folder = Some(Utf8PathBuf::from(folder)).filter(|folder| folder.is_absolute())?;
-            Some(LocalPackage { name: name.split(' ').next()?.into(), folder })
-        });
-    let mut distinct = Vec::new();
-    for package in packages {
-        if !distinct.contains(&package) {
-            distinct.push(package);
+            let name = line.split(' ').next().unwrap_or("").to_string();
+            let folder = line
+                .strip_suffix(')')
+                .and_then(|line| line.split_once(" ("))
+                .map(|(_, folder)| Utf8Path::new(folder));
+            match folder.filter(|folder| folder.is_absolute()) {
+                Some(folder) if self.packages.iter().any(|known| known.folder == folder) => {}
+                Some(folder) => self.packages.push(LocalPackage { name, folder: folder.into() }),
+                None => self.other_crates.push(name),
+            }
         }
     }
-    Ok(distinct)
+}
+
+pub fn read_manifest(folder: &Utf8Path) -> Option<serde_json::Value> {
+    toml::from_str(&files::read_text(&folder.join("Cargo.toml"), files::MIB).ok()?).ok()
 }
 
 fn check_rust_version(source: &Utf8Path, packages: &[LocalPackage], rustc: &str) -> Result<()> {
@@ -221,9 +234,7 @@ fn check_rust_version(source: &Utf8Path, packages: &[LocalPackage], rustc: &str)
     let installed = numbers(rustc.split(' ').nth(1).unwrap_or(""));
     for folder in packages.iter().map(|package| &*package.folder).chain([source]) {
         let manifest = folder.join("Cargo.toml");
-        let Ok(table) =
-            toml::from_str::<serde_json::Value>(&files::read_text(&manifest, files::MIB)?)
-        else {
+        let Some(table) = read_manifest(folder) else {
             continue;
         };
         for needed in [&table["package"], &table["workspace"]["package"]]

@@ -160,7 +160,7 @@ fn nothing_leaks_into_the_build_and_no_secret_into_the_report() {
             "{name}"
         );
     }
-    let ours = camino::Utf8Path::new(XTASK).parent().unwrap();
+    let ours = binary().parent().unwrap().to_path_buf();
     assert!(!seen["variables"]["LD_LIBRARY_PATH"].as_str().unwrap_or("").contains(ours.as_str()));
     assert_eq!(seen["variables"]["SCCACHE_REDIS"], "redis://user:hunter2@localhost");
     assert!(
@@ -380,4 +380,44 @@ fn cross_builds_a_windows_runtime_that_loads_under_wine() {
         s.command("wine", r"load.exe build\capture-1\runtime\zluda\nvcuda.dll").run().ok().stdout,
         "328 0\n"
     );
+}
+
+#[test]
+#[cfg(unix)]
+fn inputs_that_cargo_does_not_watch_are_never_stale() {
+    let s = Sandbox::project();
+    let file = |name: &str| format!("{SOURCE}/{name}");
+    // A vendored crate, another package's data that a build script reads, and a file outside the source.
+    s.write(
+        &file(".cargo/config.toml"),
+        "source.crates-io.replace-with = 'v'\nsource.v.directory = 'vendor'\n",
+    );
+    s.write(&file("vendor/dep/.cargo-checksum.json"), r#"{"files":{}}"#);
+    for (folder, name) in [("vendor/dep", "dep"), ("ptx", "ptx")] {
+        s.write(
+            &file(&format!("{folder}/Cargo.toml")),
+            format!("package = {{ name = '{name}', version = '1.0.0' }}\n"),
+        );
+        s.write(&file(&format!("{folder}/src/lib.rs")), "pub const N: i32 = 0;\n");
+    }
+    s.append(&file("zluda/Cargo.toml"), "[dependencies]\ndep = '1'\nptx.path = '../ptx'\n");
+    s.command("cargo", "generate-lockfile --offline").current_dir(s.path(SOURCE)).run().ok();
+    s.edit(&file("zluda/build.rs"), "fn main() {", r#"fn main() { std::fs::copy("../ptx/lib/n", std::env::var("OUT_DIR").unwrap() + "/n").unwrap();"#);
+    s.write(&file("ptx/lib/n"), "0");
+    s.write("outside.rs", "0");
+    let sum = format!(
+        r#"size as i32 + dep::N + include!(concat!(env!("OUT_DIR"), "/n")) + include!("{}")"#,
+        s.path("outside.rs")
+    );
+    s.edit(REPLAY, "size as i32", &sum);
+    s.run("capture-runtime").ok();
+    for (number, name) in
+        (2..).zip([file("vendor/dep/src/lib.rs"), file("ptx/lib/n"), "outside.rs".into()])
+    {
+        s.edit(&name, "0", "1");
+        s.set_mtime("outside.rs", SystemTime::UNIX_EPOCH);
+        s.run("capture-runtime").ok();
+        assert_eq!(s.load(&copy_of_library(number)), format!("{} 0", 327 + number));
+    }
+    assert_eq!(s.run("capture-runtime --json").ok().json()["cratesCompiled"], 0);
 }

@@ -217,7 +217,7 @@ fn python_gets_a_loaded_module() {
     command
         .arg(script)
         .env("PYTHONPATH", sample("../python"))
-        .env("XTASK_BIN", XTASK)
+        .env("XTASK_BIN", binary())
         .run()
         .ok()
         .says(&["9\n", "<stdin>:1:"]);
@@ -231,7 +231,7 @@ fn a_hit_starts_no_process_even_with_a_launcher() {
     for _ in 0..2 {
         let mut traced = s.command("strace", "-f -e trace=execve -o trace");
         traced
-            .args([XTASK, "compile-module", "src/answer.c"])
+            .args([binary().as_str(), "compile-module", "src/answer.c"])
             .env("CC", "ccache gcc")
             .env("CCACHE_DIR", s.path("ccache"))
             .run()

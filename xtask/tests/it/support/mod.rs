@@ -19,10 +19,17 @@ use sha2::Digest;
 mod random;
 pub use random::Random;
 
-pub const XTASK: &str = env!("CARGO_BIN_EXE_xtask");
+/// Under Wine, the paths that Linux's cargo compiled in lack their drive.
+fn absolute(path: &str) -> Utf8PathBuf {
+    std::path::absolute(path).unwrap().try_into().unwrap()
+}
+
+pub fn binary() -> Utf8PathBuf {
+    absolute(env!("CARGO_BIN_EXE_xtask"))
+}
 
 pub fn sample(name: &str) -> Utf8PathBuf {
-    Utf8Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(name)
+    absolute(&format!("{}/samples/{name}", env!("CARGO_MANIFEST_DIR")))
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
@@ -165,8 +172,7 @@ impl Sandbox {
 
     /// Installs `tests/fake` under the name of the program that it is to stand in for.
     pub fn fake(&self, name: &str) -> Utf8PathBuf {
-        let built =
-            Utf8Path::new(XTASK).with_file_name("examples").join(format!("fake{EXE_SUFFIX}"));
+        let built = binary().with_file_name("examples").join(format!("fake{EXE_SUFFIX}"));
         // `cargo test` builds it, but not with `--test it`.
         static BUILD: std::sync::Once = std::sync::Once::new();
         BUILD.call_once(|| {
@@ -198,7 +204,7 @@ impl Sandbox {
     }
 
     pub fn xtask(&self, arguments: &str) -> Command {
-        self.command(XTASK, arguments)
+        self.command(binary(), arguments)
     }
 
     pub fn run(&self, arguments: &str) -> Outcome {
