@@ -21,7 +21,8 @@ DRIVE_C = os.path.join(os.environ["WINEPREFIX"], "drive_c")
 def to_linux(text: str) -> str:
     assert "\\\\?\\" not in text, f"a verbatim path reached a child process: {text}"
     text = re.sub(r"Z:(?=[\\/])", "", text)
-    return re.sub(r"C:(?=[\\/])", DRIVE_C, text).replace("\\", "/")
+    text = re.sub(r"C:(?=[\\/])", DRIVE_C, text).replace("\\", "/")
+    return re.sub(r"/Include$", "/include", text)  # Python's name for it, on a case-blind disk.
 
 
 def to_windows(text: str) -> str:

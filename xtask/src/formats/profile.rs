@@ -70,6 +70,7 @@ pub fn read(text: &mut dyn Read, each: EachTiming<'_>) -> Result<Unusable> {
 }
 
 /// Passes on each line with its number, and without the blanks at its end.
+/// A CR ends a line too, as it does after a progress bar.
 fn for_each_line(
     text: &mut dyn Read,
     each: &mut dyn FnMut(usize, &[u8]) -> Result<()>,
@@ -83,11 +84,11 @@ fn for_each_line(
             buffer[held] = b'\n';
         }
         let (filled, mut start) = (&buffer[..held + count.max(1)], 0);
-        for end in memchr::memchr_iter(b'\n', filled) {
+        for end in memchr::memchr2_iter(b'\n', b'\r', filled) {
             if let Err(error) = each(number, filled[start..end].trim_ascii_end()) {
                 return Err(error.context(format!("line {number}")));
             }
-            (start, number) = (end + 1, number + 1);
+            (start, number) = (end + 1, number + usize::from(filled[end] == b'\n'));
         }
         if count == 0 {
             return Ok(());

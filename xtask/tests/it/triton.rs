@@ -74,7 +74,7 @@ impl Setup {
         command
             .env("PYTHONPATH", format!("{}:{}", self.site, sample("../python")))
             .env("CC", cc)
-            .env("XTASK_BIN", XTASK);
+            .env("XTASK_BIN", binary());
         command.env("TRITON_CACHE_DIR", self.s.path("triton-cache")).env("LD_LIBRARY_PATH", &stubs);
         command
             .env("TRITON_LIBCUDA_PATH", &stubs)

@@ -122,6 +122,7 @@ fn every_trace_format_and_way_of_saving_it_gives_the_same_result() {
         let texts = [
             linux_log(launches),
             linux_log(launches).replace("ms=0.", "ms=0,"),
+            linux_log(launches).replace('\n', "\r"),
             windows_log,
             rows(
                 r#""Index","KernelName","BeginNs","EndNs","DurationNs""#,
