@@ -35,22 +35,21 @@ pub fn capture(bench: &Bench) -> Result<()> {
         (0..megabytes).try_for_each(|_| file.write_all(&vec![number as u8; 1_000_000]))?;
     }
 
-    let fresh = |command| -> Result<Command> {
-        bench.shell.remove_path(demo.join("build/out"))?;
+    // Each has an output of its own, which is removed just before it runs.
+    let fresh = |command, output: &str| -> Result<Command> {
+        bench.shell.remove_path(demo.join("build").join(output))?;
         Ok(in_demo(command))
     };
-    let ours = |_| fresh(bench.xtask("capture-runtime --output build/out"));
+    let ours = |_| fresh(bench.xtask("capture-runtime --output build/ours"), "ours");
+    let alias = |_| fresh(bench.alias("capture-runtime --output build/alias"), "alias");
     let theirs = |_| {
         let mut command = bench.command("sh", "-c");
         command.arg(
-            "cp -a delivered build/out && openssl sha256 delivered/zluda/* delivered/rocm/lib/*",
+            "cp -a delivered build/peer && openssl sha256 delivered/zluda/* delivered/rocm/lib/*",
         );
-        fresh(command)
+        fresh(command, "peer")
     };
-    let figures = bench.compare(
-        7,
-        &[&ours, &theirs, &|_| fresh(bench.alias("capture-runtime --output build/out"))],
-    )?;
+    let figures = bench.compare(7, &[&ours, &theirs, &alias])?;
     let results = [
         ratio(figures[0], figures[1], "the peer", 1.5),
         at_most(figures[0].megabytes, "MB", 100.0),
@@ -70,7 +69,7 @@ pub fn capture(bench: &Bench) -> Result<()> {
         )?;
     }
     let figures_with_llvm =
-        bench.compare(5, &[&ours, &|_| fresh(bench.xtask("capture-runtime --dry-run"))])?;
+        bench.compare(5, &[&ours, &|_| Ok(in_demo(bench.xtask("capture-runtime --dry-run")))])?;
     row(
         "  with a 150,000-file LLVM submodule",
         figures_with_llvm[0],

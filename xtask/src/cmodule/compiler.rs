@@ -189,7 +189,13 @@ impl Compilation<'_> {
             .env("SOURCE_DATE_EPOCH", paths::env_var("SOURCE_DATE_EPOCH").unwrap_or("0".into()));
 
         let output = process::output(command, BUILD_LIMIT)?;
-        let said = output.stderr.replace(file.as_str(), source.label()).trim_end().to_string();
+        // On Windows a compiler may turn the separators around.
+        let said = output
+            .stderr
+            .replace(file.as_str(), source.label())
+            .replace(&file.as_str().replace('\\', "/"), source.label())
+            .trim_end()
+            .to_string();
         if !output.ending.succeeded() {
             return Ok(Err(format!("`{}` {}\n{said}", compiler.words().join(" "), output.ending)
                 .trim_end()

@@ -16,7 +16,8 @@ pub fn forward(program: &str, arguments: &[&str]) {
         env::vars().map(|(name, value)| (name, value.into())).collect();
     let request = json!({"program": program, "arguments": arguments, "folder": env::current_dir().unwrap(), "variables": variables});
     fs::write(call.with_extension("new"), request.to_string()).unwrap();
-    fs::rename(call.with_extension("new"), call.with_extension("request")).unwrap();
+    // Wine reports an error if the relay takes the file before the call has returned.
+    let _ = fs::rename(call.with_extension("new"), call.with_extension("request"));
     for _ in 0..24_000 {
         if let Ok(reply) = fs::read(call.with_extension("reply")) {
             fs::remove_file(call.with_extension("reply")).unwrap();
