@@ -228,7 +228,7 @@ fn a_timeout_a_signal_or_a_kill_leaves_no_process_and_no_runtime() {
             "timeout" => "timed out",
             "kill" => run.kill().map(|()| "killed").unwrap(),
             signal => {
-                s.command("kill", &format!("-s {signal} {}", run.id())).run().ok();
+                s.command("sh", "-c").arg(format!("kill -s {signal} {}", run.id())).run().ok();
                 "interrupted"
             }
         };
@@ -241,7 +241,7 @@ fn a_timeout_a_signal_or_a_kill_leaves_no_process_and_no_runtime() {
 }
 
 #[test]
-#[cfg(unix)]
+#[cfg_attr(windows, ignore = "Wine makes no symbolic links")]
 fn links_stay_links_and_nothing_is_written_through_one() {
     let s = Sandbox::project();
     // A working folder: the library is a link into a build tree, and so is a whole folder.
@@ -270,7 +270,7 @@ fn links_stay_links_and_nothing_is_written_through_one() {
 }
 
 #[test]
-#[cfg(unix)]
+#[cfg_attr(windows, ignore = "only a Linux runtime has two names")]
 fn replaces_both_names_when_both_are_files() {
     let s = Sandbox::project();
     s.copy("delivered/zluda/libcuda.so", "delivered/zluda/libnvcuda.so");
@@ -284,7 +284,6 @@ fn replaces_both_names_when_both_are_files() {
 }
 
 #[test]
-#[cfg(unix)]
 #[ignore = "needs Debian's llvm-22-dev"]
 fn links_a_real_prebuilt_llvm() {
     let s = Sandbox::project();
@@ -293,7 +292,6 @@ fn links_a_real_prebuilt_llvm() {
 }
 
 #[test]
-#[cfg(unix)]
 #[ignore = "needs sccache, in XTASK_TEST_SCCACHE, and redis-server"]
 fn a_second_machine_gets_its_compiles_from_a_shared_sccache() {
     struct Servers(std::process::Child, std::process::Command);
@@ -362,7 +360,6 @@ fn a_second_machine_gets_its_compiles_from_a_shared_sccache() {
 }
 
 #[test]
-#[cfg(unix)]
 #[ignore = "needs mingw, Wine and the Windows target; run by .ci/windows"]
 fn cross_builds_a_windows_runtime_that_loads_under_wine() {
     let s = Sandbox::project();
@@ -383,7 +380,7 @@ fn cross_builds_a_windows_runtime_that_loads_under_wine() {
 }
 
 #[test]
-#[cfg(unix)]
+#[cfg_attr(windows, ignore = "under Wine, cargo cannot link a build script")]
 fn inputs_that_cargo_does_not_watch_are_never_stale() {
     let s = Sandbox::project();
     let file = |name: &str| format!("{SOURCE}/{name}");

@@ -32,20 +32,25 @@ fn the_cache_is_in_the_checkout_or_else_the_users() {
 }
 
 #[test]
-fn builds_several_sources_cpp_and_utf16() {
+fn builds_several_sources_and_utf16() {
     let s = Sandbox::module("#include \"near.h\"");
     s.write("src/near.h", "#define ANSWER 5\n");
     let text = s.read("src/answer.c");
-    s.write(
-        "src/plus.cpp",
-        text.replace("answer", "plus") + "template <auto N> constexpr int needs_cpp17 = N;\n",
-    );
+    s.write("src/plus.c", text.replace("answer", "plus"));
     let report =
-        s.compile("src/plus.cpp src/answer.c --json --out-dir out").env("CC", "").run().ok().json();
+        s.compile("src/plus.c src/answer.c --json --out-dir out").env("CC", "").run().ok().json();
     assert_eq!((&report["modules"][0]["name"], s.tree("out").len()), (&"plus".into(), 2));
     assert_eq!(s.value(report["modules"][1]["path"].as_str().unwrap()), 5);
     s.write("src/answer.c", &windows_forms(&text)[0]);
     s.rebuilds(|| s.compile("src/answer.c"), 5);
+}
+
+#[test]
+#[cfg_attr(unix, ignore = "needs a C++ compiler")]
+fn builds_cpp17() {
+    let s = Sandbox::module("template <auto N> constexpr int same = N;\n#define ANSWER same<17>");
+    s.rename("src/answer.c", "src/answer.cpp");
+    s.rebuilds(|| s.compile("src/answer.cpp"), 17);
 }
 
 #[test]
@@ -172,7 +177,7 @@ fn errors_have_remedies_in_doctor_too() {
 }
 
 #[test]
-#[cfg(unix)]
+#[cfg_attr(windows, ignore = "Wine makes no symbolic links")]
 fn says_how_to_get_python_headers() {
     let s = Sandbox::module("");
     let library = s
@@ -224,7 +229,6 @@ fn python_gets_a_loaded_module() {
 }
 
 #[test]
-#[cfg(unix)]
 #[ignore = "needs strace and ccache"]
 fn a_hit_starts_no_process_even_with_a_launcher() {
     let s = Sandbox::module("");

@@ -14,7 +14,6 @@ mod patches;
 mod preflight;
 mod project;
 mod support;
-#[cfg(unix)]
 mod triton;
 mod tune_pack;
 mod verify_pack;

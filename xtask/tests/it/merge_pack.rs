@@ -275,7 +275,7 @@ fn refuses_an_output_that_would_lose_something() {
 }
 
 #[test]
-#[cfg(unix)]
+#[cfg_attr(windows, ignore = "Wine makes no symbolic links")]
 fn sees_through_links_to_an_input() {
     let s = Sandbox::packs();
     s.link("alias", "default");

@@ -100,7 +100,7 @@ fn an_input_that_changes_during_the_compile_is_not_cached() {
 }
 
 #[test]
-#[cfg(unix)]
+#[cfg_attr(windows, ignore = "Wine makes no symbolic links")]
 fn links_scripts_and_shims_hide_no_change() {
     let s = Sandbox::module("#include <v.h>");
     s.write("a/v.h", "#define ANSWER 1 + MORE\n");
@@ -187,7 +187,6 @@ fn random_edits_never_leave_a_stale_module() {
 }
 
 #[test]
-#[cfg(unix)]
 #[ignore = "needs clang-22"]
 fn random_edits_never_leave_a_stale_module_with_clang() {
     behaves_like_a_fresh_compile("clang-22", 60);

@@ -79,7 +79,7 @@ fn refuses_an_output_that_exists_or_lies_in_the_wrong_place() {
 }
 
 #[test]
-#[cfg(unix)]
+#[cfg_attr(windows, ignore = "Wine makes no symbolic links")]
 fn refuses_links_that_dangle_loop_or_lead_the_output_astray() {
     let s = Sandbox::project();
     s.link("delivered/dangles", "nothing");

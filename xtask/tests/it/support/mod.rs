@@ -37,7 +37,6 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 }
 
 /// A tool that `.ci/run` installs and names in a variable.
-#[cfg(unix)]
 pub fn installed(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("set {variable}; see .ci/run"))
 }
@@ -131,10 +130,12 @@ impl Sandbox {
         File::options().write(true).open(self.path(name)).unwrap().set_modified(time).unwrap();
     }
 
-    #[cfg(unix)]
     pub fn link(&self, name: &str, target: impl AsRef<std::path::Path>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        #[cfg(unix)]
         std::os::unix::fs::symlink(target, self.path(name)).unwrap();
+        #[cfg(windows)]
+        std::os::windows::fs::symlink_file(target, self.path(name)).unwrap();
     }
 
     /// Copies a file or a folder. `NAME.in` becomes `NAME`.
