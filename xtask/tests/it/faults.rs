@@ -1,7 +1,7 @@
 //! Each publishing task is killed at random moments, run twice at once, and given a full disk.
 
 use std::collections::BTreeMap;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use crate::support::capture::*;
@@ -105,10 +105,12 @@ fn survives_kills_and_races(Task { s, command, check, kills }: Task) {
     let usual = started.elapsed();
     let mut random = Random(8);
     for version in 1..=kills {
-        let mut run = command(&s, version).start();
+        // No pipes: on Windows, a child that was still suspended at the kill would hold them open.
+        let mut run =
+            command(&s, version).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         std::thread::sleep(usual.mul_f64(random.below(1100) as f64 / 1000.0));
         let _ = run.kill();
-        Outcome::of(run);
+        run.wait().unwrap();
         check(&s);
         if version % 2 == 0 {
             command(&s, version).run().ok();
