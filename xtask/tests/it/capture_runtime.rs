@@ -368,6 +368,7 @@ fn cross_builds_a_windows_runtime_that_loads_under_wine() {
     s.copy(sample("stand-in/external/ZLUDA"), "unpatched");
     s.command(&cargo, &format!("build --release --target {WINDOWS} --target-dir ../out"))
         .current_dir(s.path("unpatched"))
+        .env_remove("LD_LIBRARY_PATH")
         .env("RUSTC", std::path::Path::new(&cargo).with_file_name("rustc"))
         .run()
         .ok();
