@@ -6,6 +6,11 @@ use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rustc-env=XTASK_HOST={}", env::var("TARGET")?);
+    // SQLite is C. A Windows build has it only on request, so that the Rust toolchain is enough.
+    println!("cargo::rustc-check-cfg=cfg(sqlite)");
+    if env::var_os("CARGO_CFG_UNIX").or(env::var_os("CARGO_FEATURE_MAKE_PACK")).is_some() {
+        println!("cargo::rustc-cfg=sqlite");
+    }
     let mut folders = ["packs", "stand-in", "modules"].map(String::from).to_vec();
     let mut files = Vec::new();
     while let Some(folder) = folders.pop() {
@@ -13,7 +18,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         for entry in fs::read_dir(Path::new("samples").join(&folder))? {
             let entry = entry?;
             let name = format!("{folder}/{}", entry.file_name().to_string_lossy());
-            if entry.file_type()?.is_dir() { &mut folders } else { &mut files }.push(name);
+            if entry.file_type()?.is_dir() {
+                folders.push(name);
+            } else {
+                files.push(name);
+            }
         }
     }
     files.sort();

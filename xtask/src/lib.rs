@@ -1,13 +1,19 @@
 //! Checked build tasks for running CUDA programs on AMD GPUs through a patched ZLUDA.
 //! The product is the command line; `docs/architecture.md` is the map of this crate.
 
+// Without SQLite there is no make-pack, which alone uses some of the parsers.
+#![cfg_attr(not(sqlite), allow(dead_code))]
+
 mod capture;
 mod cmodule;
 mod demo;
 mod formats;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod host;
 mod pack;
 mod patches;
+mod random;
 mod tasks;
 mod tune;
 mod ui;
@@ -17,17 +23,17 @@ use std::process::ExitCode;
 use clap::Parser;
 
 #[cfg(fuzzing)]
-pub use formats::exercise::exercise;
+pub use fuzz::exercise;
 
 /// Runs the task that the process's arguments name.
 pub fn run() -> ExitCode {
     let cli = tasks::Cli::parse();
-    let json = cli.json;
-    match cli.run() {
+    let format = cli.format();
+    match host::os::catch_interrupts().and_then(|()| cli.run()) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            ui::print_error(&error, json);
+            ui::print_error(&error, format);
             ExitCode::from(if error.is::<tasks::UsageError>() { 2 } else { 1 })
         }
     }

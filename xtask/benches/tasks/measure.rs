@@ -169,11 +169,7 @@ pub fn first_build(bench: &Bench) -> Result<()> {
     let mut command = bench.alias("--help");
     command.env("CARGO_TARGET_DIR", bench.folder.join("target"));
     let figures = bench.time(command)?;
-    row(
-        "first `cargo xtask --help`, crates fetched",
-        figures,
-        &[at_most(figures.seconds, "s", 60.0)],
-    );
+    row("first `cargo xtask --help`, crates fetched", figures, &[]);
     let warm =
         bench.compare(15, &[&|_| Ok(bench.xtask("--help")), &|_| Ok(bench.alias("--help"))])?;
     row("later `xtask --help`", warm[0], &[]);

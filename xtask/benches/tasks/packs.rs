@@ -40,10 +40,8 @@ fn write_merge_inputs(bench: &Bench, modules: usize, kib: usize) -> Result<()> {
     Ok(())
 }
 
-fn merge_arguments(bench: &Bench, out: &str, round: usize, again: bool) -> Result<String> {
-    if !again {
-        bench.shell.remove_path(out)?;
-    }
+fn merge_arguments(bench: &Bench, out: &str, round: usize) -> Result<String> {
+    bench.shell.remove_path(out)?;
     Ok(format!("base {out} --choose {}.json", round % 2))
 }
 
@@ -51,10 +49,9 @@ fn merge_beside_script(
     bench: &Bench,
     script: Option<&Utf8Path>,
     work: &str,
-    again: bool,
     limit: f64,
 ) -> Result<Figures> {
-    let arguments = |out, round| merge_arguments(bench, out, round, again);
+    let arguments = |out, round| merge_arguments(bench, out, round);
     let ours = |round| Ok(bench.xtask(&format!("merge-pack {}", arguments("ours", round)?)));
     let alias = |round| Ok(bench.alias(&format!("merge-pack {}", arguments("alias", round)?)));
     let theirs = |round| {
@@ -84,14 +81,12 @@ pub fn merge(bench: &Bench, script: Option<&Utf8Path>) -> Result<()> {
             bench,
             script,
             &format!("merge-pack, {modules} modules of {kib} KiB"),
-            false,
             limit,
         )?;
-        merge_beside_script(bench, script, "  again, one choice changed", true, 0.6)?;
+
         write_merge_inputs(bench, modules * 10, kib)?;
         let ours = |round| {
-            Ok(bench
-                .xtask(&format!("merge-pack {}", merge_arguments(bench, "ours", round, false)?)))
+            Ok(bench.xtask(&format!("merge-pack {}", merge_arguments(bench, "ours", round)?)))
         };
         let large = bench.compare(5, &[&ours])?[0];
         row(

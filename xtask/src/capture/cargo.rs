@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::Value;
+use xshell::cmd;
 
 use super::environment::Environment;
 use super::settings::Settings;
@@ -16,19 +17,13 @@ const ERROR_LINES: usize = 60;
 
 /// The original's command. The last option makes cargo name the artifact.
 pub fn build_command(settings: &Settings, environment: &Environment) -> Result<Command> {
-    let triple = settings.target.triple();
-    let arguments = [
-        "build",
-        "--offline",
-        "--locked",
-        "--release",
-        "--target",
-        triple,
-        "-p",
-        "zluda",
-        "--message-format=json-render-diagnostics",
-    ];
-    environment.command(&settings.cargo, &arguments)
+    let sh = environment.shell()?;
+    let (cargo, triple) = (environment.program(&settings.cargo)?, settings.target.triple());
+    Ok(environment.for_build(cmd!(
+        sh,
+        "{cargo} build --offline --locked --release --target {triple} -p zluda
+            --message-format=json-render-diagnostics"
+    )))
 }
 
 /// sccache's first client starts its server. Started from here, it is outside the build's
@@ -39,7 +34,8 @@ pub fn start_wrapper_server(settings: &Settings, environment: &Environment) -> R
     else {
         return Ok(());
     };
-    let mut command = environment.command(wrapper, &["--start-server"])?;
+    let (sh, wrapper) = (environment.shell()?, environment.program(wrapper)?);
+    let mut command = environment.for_build(cmd!(sh, "{wrapper} --start-server"));
     // It fails if the server runs already. If it fails otherwise, the build says why.
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
     Ok(())
@@ -69,7 +65,7 @@ pub fn build(
                 if errors.len() < ERROR_LINES && (!errors.is_empty() || line.starts_with("error")) {
                     errors.push(line);
                 } else if is_status(&line) {
-                    ui::progress(line);
+                    ui::note(line);
                 }
             } else if let Ok(message) = serde_json::from_slice::<Value>(line)
                 && message["reason"] == "compiler-artifact"

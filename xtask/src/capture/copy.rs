@@ -10,9 +10,8 @@ use super::layout::{Item, Layout, Slots};
 use super::report::FileRecord;
 use super::snapshot::differing;
 use crate::formats::digest::Sha256;
-use crate::formats::gather::Gather;
-use crate::host::findings::Findings;
-use crate::host::{files, os, parallel, paths, process};
+use crate::host::problems::Problems;
+use crate::host::{files, os, parallel, paths};
 
 /// Keeps the mode and the mtime: ZLUDA keys its compile cache by its library's.
 pub fn copy_file(from: &Utf8Path, to: &Utf8Path) -> Result<Sha256> {
@@ -74,8 +73,7 @@ pub fn copy_runtime(
     work.sort_by_cached_key(|(file, _)| {
         std::cmp::Reverse(file.metadata().map_or(0, |metadata| metadata.len()))
     });
-    let digests = parallel::try_map(&work, |(file, place)| {
-        process::check_interrupt()?;
+    let digests = parallel::map(&work, |(file, place)| {
         match place.filter(|_| !abandoned.load(Ordering::Relaxed)) {
             Some(place) => copy_file(file, &to.join(place)),
             None => files::sha256(file),
@@ -92,7 +90,7 @@ pub fn copy_runtime(
 
 /// Puts the new library into each of its places.
 pub fn install_library(artifact: &Utf8Path, slots: &Slots, to: &Utf8Path) -> Result<Sha256> {
-    let digests = parallel::try_map(&slots.library, |place| copy_file(artifact, &to.join(place)))?;
+    let digests = parallel::map(&slots.library, |place| copy_file(artifact, &to.join(place)))?;
     ensure!(
         digests.iter().all(|digest| *digest == digests[0]),
         "`{artifact}` changed while it was copied; run again"
@@ -107,14 +105,14 @@ pub fn delivered_changes(
     before: &Layout,
     digests: &BTreeMap<Utf8PathBuf, Sha256>,
 ) -> Result<BTreeSet<Utf8PathBuf>> {
-    let after = Layout::read(runtime, build, &mut Findings::default())?;
+    let after = Layout::read(runtime, build, &mut Problems::default())?;
     let mut changes: BTreeSet<_> =
-        differing(&before.items, &after.items).iter().map(|place| runtime.join(place)).gather();
+        differing(&before.items, &after.items).iter().map(|place| runtime.join(place)).collect();
     let unsettled: Vec<_> =
         digests.iter().filter(|(file, _)| before.unsettled.contains(*file)).collect();
     let edited = parallel::map(&unsettled, |(file, digest)| {
-        (files::sha256(file).ok() != Some(**digest)).then(|| (*file).clone())
-    });
+        Ok((files::sha256(file).ok() != Some(**digest)).then(|| (*file).clone()))
+    })?;
     changes.extend(edited.into_iter().flatten());
     Ok(changes)
 }

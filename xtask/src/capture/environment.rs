@@ -6,11 +6,11 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
-use xshell::Shell;
+use xshell::{Cmd, Shell};
 
 use super::settings::Settings;
 use crate::formats::digest::Sha256;
-use crate::host::{os, paths};
+use crate::host::{env, os, paths};
 
 /// What `cargo xtask` adds, and what would override the settings. Even an empty RUSTFLAGS
 /// cancels the target's flags.
@@ -96,7 +96,7 @@ impl Environment {
         let added_by_cargo = folders_added_by_cargo();
         // On Windows the two are one.
         for name in ["PATH", os::LIBRARY_PATH] {
-            let inherited = paths::env_folders(name);
+            let inherited = env::folders(name);
             let mut folders = if name == "PATH" { settings.path.clone() } else { Vec::new() };
             let is_leak =
                 |folder: &&Utf8PathBuf| name == os::LIBRARY_PATH && added_by_cargo(folder);
@@ -142,12 +142,8 @@ impl Environment {
         // CC is split at blanks, and in a cross build the compiler's name is the crate's to choose.
         let is_native = target.triple() == env!("XTASK_HOST");
         for (name, usual) in [("CC", "cc"), ("CXX", "c++")] {
-            let compiler = self
-                .set
-                .get(name)
-                .cloned()
-                .or(paths::env_var(name))
-                .or(is_native.then(|| usual.into()));
+            let compiler =
+                self.set.get(name).cloned().or(env::var(name)).or(is_native.then(|| usual.into()));
             let line = compiler.map(|compiler| format!("{wrapper} {compiler}"));
             self.put(name, line.filter(|line| line.split_whitespace().count() == 2));
         }
@@ -171,15 +167,33 @@ impl Environment {
         which::which_in(program, path, &self.folder).ok()?.try_into().ok()
     }
 
-    /// A command that runs in the source, in this environment.
-    pub fn command(&self, program: &Utf8Path, arguments: &[&str]) -> Result<Command> {
-        let found =
-            self.find(program).with_context(|| format!("there is no program `{program}`"))?;
-        let shell = Shell::new()?;
-        shell.change_dir(&self.folder);
-        let command =
-            self.removed.iter().fold(shell.cmd(found), |command, name| command.env_remove(name));
-        Ok(command.envs(&self.set).envs(&self.private).args(arguments).into())
+    /// Like `find`, for a program that must be there.
+    pub fn program(&self, name: &Utf8Path) -> Result<Utf8PathBuf> {
+        self.find(name).with_context(|| format!("there is no program `{name}`"))
+    }
+
+    /// A shell in the source. Pass its commands through `for_build` or `for_check`.
+    pub fn shell(&self) -> Result<Shell> {
+        let sh = Shell::new()?;
+        sh.change_dir(&self.folder);
+        Ok(sh)
+    }
+
+    /// Gives a command the build's variables. A `Shell` cannot do that, as it cannot remove any.
+    pub fn for_build(&self, command: Cmd<'_>) -> Command {
+        self.removed
+            .iter()
+            .fold(command, Cmd::env_remove)
+            .envs(&self.set)
+            .envs(&self.private)
+            .into()
+    }
+
+    /// The same without the wrapper, since a check should start no compile server.
+    pub fn for_check(&self, command: Cmd<'_>) -> Command {
+        let mut command = self.for_build(command);
+        command.env("RUSTC_WRAPPER", "");
+        command
     }
 
     pub fn record(&self) -> EnvironmentRecord {
@@ -199,7 +213,7 @@ impl Environment {
         let set: Vec<_> =
             self.set.iter().filter(|(name, _)| !incidental.contains(&name.as_str())).collect();
         let inherited =
-            INHERITED.map(|name| paths::env_var(name).filter(|_| !self.set.contains_key(name)));
+            INHERITED.map(|name| env::var(name).filter(|_| !self.set.contains_key(name)));
         Sha256::of_value(&(set, &self.private, inherited))
     }
 }
@@ -207,7 +221,7 @@ impl Environment {
 /// `cargo run` and rustup put our own target folder and their toolchain on the library path.
 fn folders_added_by_cargo() -> impl Fn(&Utf8Path) -> bool {
     let mut roots = Vec::new();
-    if let Some(cargo) = paths::env_var("CARGO").map(Utf8PathBuf::from) {
+    if let Some(cargo) = env::var("CARGO").map(Utf8PathBuf::from) {
         let ours = std::env::current_exe().ok().and_then(|exe| Utf8PathBuf::try_from(exe).ok());
         let profile_folder = ours
             .as_deref()
@@ -216,7 +230,7 @@ fn folders_added_by_cargo() -> impl Fn(&Utf8Path) -> bool {
         roots.extend(profile_folder.map(Utf8Path::to_path_buf));
         // A distribution's cargo lives in /usr, whose lib folder is not cargo's doing.
         let toolchain = cargo.ancestors().nth(2).unwrap_or(&cargo);
-        roots.push(if paths::env_var("RUSTUP_TOOLCHAIN").is_some() {
+        roots.push(if env::var("RUSTUP_TOOLCHAIN").is_some() {
             toolchain.into()
         } else {
             toolchain.join("lib/rustlib")

@@ -6,14 +6,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
+use xshell::cmd;
 
 use super::environment::Environment;
+use super::metadata::Package;
 use super::settings::Settings;
 use super::snapshot::differing;
-use super::toolchain::{self, LocalPackage, Toolchain};
+use super::toolchain::Toolchain;
 use crate::formats::depfile;
 use crate::formats::digest::Sha256;
-use crate::formats::gather::Gather;
 use crate::host::stamp::{self, Stamp};
 use crate::host::{files, process, stage};
 use crate::ui;
@@ -62,8 +63,11 @@ pub fn discard_stale(
     toolchain: &Toolchain,
     inputs: &Inputs,
 ) -> Result<()> {
-    let vendored = vendored_packages(inputs, &toolchain.other_crates);
-    let packages: Vec<&LocalPackage> = toolchain.packages.iter().chain(&vendored).collect();
+    // Cargo takes a vendored crate for one from a registry, and never looks at its files again.
+    let is_on_disk = |package: &&Package| {
+        package.source.is_none() || package.folder().starts_with(&settings.source)
+    };
+    let packages: Vec<&Package> = toolchain.packages.iter().filter(is_on_disk).collect();
     let path = record_path(settings);
     let last = files::read(&path, 512 * files::MIB)
         .ok()
@@ -79,35 +83,23 @@ pub fn discard_stale(
         fs_err::remove_file(&path)?;
     }
     let stale = last.and_then(|last| owners_of_changes(&last, inputs, &packages));
-    let stale = stale.unwrap_or_else(|| packages.iter().map(|package| &*package.name).gather());
+    let stale = stale.unwrap_or_else(|| packages.iter().map(|package| &*package.name).collect());
     if stale.is_empty() || !settings.target_dir.join(settings.target.triple()).exists() {
         return Ok(());
     }
-    ui::progress(format_args!(
+    ui::note(format_args!(
         "inputs changed since the last build; rebuilding {}",
         ui::some_of(&stale)
     ));
-    let mut arguments =
-        vec!["clean", "--offline", "--locked", "--release", "--target", settings.target.triple()];
-    arguments.extend(stale.iter().flat_map(|name| ["-p", name]));
-    let cleaned = process::read(environment.command(&settings.cargo, &arguments)?);
+    let sh = environment.shell()?;
+    let (cargo, triple) = (environment.program(&settings.cargo)?, settings.target.triple());
+    let packages = stale.iter().map(|name| format!("--package={name}"));
+    let clean =
+        cmd!(sh, "{cargo} clean --offline --locked --release --target {triple} {packages...}");
+    let cleaned = process::read(environment.for_build(clean));
     cleaned.map(drop).with_context(|| {
         format!("cannot discard old results; remove `{}` and run again", settings.target_dir)
     })
-}
-
-/// Cargo takes these for registry crates, and never looks at their files again.
-fn vendored_packages(inputs: &Inputs, crates: &[String]) -> Vec<LocalPackage> {
-    let folders = inputs
-        .files
-        .keys()
-        .filter(|file| file.ends_with(".cargo-checksum.json"))
-        .filter_map(|file| file.parent());
-    let packages = folders.filter_map(|folder| {
-        let name = toolchain::read_manifest(folder)?["package"]["name"].as_str()?.to_string();
-        crates.contains(&name).then(|| LocalPackage { name, folder: folder.into() })
-    });
-    packages.collect()
 }
 
 /// `None` if any package may have read a changed file without cargo noticing: the file has an
@@ -115,7 +107,7 @@ fn vendored_packages(inputs: &Inputs, crates: &[String]) -> Vec<LocalPackage> {
 fn owners_of_changes<'a>(
     last: &LastBuild,
     inputs: &Inputs,
-    packages: &[&'a LocalPackage],
+    packages: &[&'a Package],
 ) -> Option<BTreeSet<&'a str>> {
     let mut owners = BTreeSet::new();
     for file in differing(&last.inputs.files, &inputs.files) {
@@ -125,8 +117,8 @@ fn owners_of_changes<'a>(
             return None;
         }
         // A build script may read a file of its package without telling cargo.
-        let holders = packages.iter().filter(|package| file.starts_with(&package.folder));
-        owners.insert(&*holders.max_by_key(|package| package.folder.as_str().len())?.name);
+        let holders = packages.iter().filter(|package| file.starts_with(package.folder()));
+        owners.insert(&*holders.max_by_key(|package| package.folder().as_str().len())?.name);
     }
     Some(owners)
 }
@@ -144,7 +136,7 @@ pub fn remember(settings: &Settings, inputs: Inputs) -> Result<()> {
     let outside =
         depfile::prerequisites(&listed).into_iter().map(Utf8PathBuf::from).filter(is_outside);
     let outside =
-        outside.filter_map(|file| files::sha256(&file).ok().map(|digest| (file, digest))).gather();
+        outside.filter_map(|file| files::sha256(&file).ok().map(|digest| (file, digest))).collect();
     stage::write_json(
         &record_path(settings),
         &LastBuild {

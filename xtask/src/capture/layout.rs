@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 
 use super::settings::Target;
-use crate::host::findings::Findings;
+use crate::host::problems::Problems;
 use crate::host::stamp::Stamp;
 use crate::host::{files, paths};
 
@@ -44,11 +44,11 @@ pub struct Layout {
 
 impl Layout {
     /// `runtime` and `build` must be resolved.
-    pub fn read(runtime: &Utf8Path, build: &Utf8Path, findings: &mut Findings) -> Result<Self> {
+    pub fn read(runtime: &Utf8Path, build: &Utf8Path, problems: &mut Problems) -> Result<Self> {
         let mut layout = Self::default();
         layout.add_home(runtime.into(), Utf8PathBuf::new())?;
         while let Some((place, link)) = layout.links.pop_front() {
-            findings.check(layout.add_link(place, &link, runtime, build));
+            problems.check(layout.add_link(place, &link, runtime, build));
         }
         Ok(layout)
     }

@@ -9,7 +9,7 @@ use object::ReadCache;
 use xshell::Shell;
 
 use crate::formats::library::{Library, Symbol};
-use crate::host::{files, os, paths, process};
+use crate::host::{env, files, os, paths, process};
 
 /// Parts of ROCm, which a build machine need not have.
 const GPU_LIBRARIES: [&str; 7] = ["amdhip", "amd_comgr", "hip", "hsa-", "hsakmt", "miopen", "roc"];
@@ -147,16 +147,15 @@ impl Loader {
         let listed = lines
             .filter(|line| line.split_whitespace().next() == Some(name))
             .filter_map(|line| Some(line.split_once(" => ")?.1.into()));
-        let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-        let usual = [&multiarch, "/lib64", "/usr/lib64", "/lib", "/usr/lib"]
-            .map(|folder| Utf8Path::new(folder).join(name));
+        let usual =
+            ["/usr", "/"].into_iter().flat_map(os::library_folders).map(|folder| folder.join(name));
         listed.chain(usual).collect()
     }
 }
 
 fn is_windows_dll(name: &str) -> bool {
     let installed = || {
-        paths::env_var("SystemRoot")
+        env::var("SystemRoot")
             .is_some_and(|root| Utf8Path::new(&root).join("System32").join(name).is_file())
     };
     name.starts_with("api-ms-win-")

@@ -7,6 +7,7 @@ mod environment;
 mod freshness;
 mod layout;
 mod loader;
+mod metadata;
 pub mod preflight;
 pub mod report;
 pub mod run;

@@ -1,6 +1,6 @@
 //! Every check that can be made before the build. It writes nothing in the project.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::environment::Environment;
@@ -9,8 +9,8 @@ use super::loader::read_library;
 use super::settings::Settings;
 use super::source;
 use super::toolchain::{self, Toolchain};
-use crate::host::findings::Findings;
-use crate::host::{files, os, parallel, paths};
+use crate::host::problems::Problems;
+use crate::host::{files, numbered, os, parallel, paths};
 use crate::patches::{self, Goal, PatchStatus, State};
 use crate::ui;
 
@@ -20,7 +20,7 @@ const ROOM_FOR_BUILD: u64 = 4 << 30;
 const CARGO_PATH_LENGTH: usize = 150;
 
 pub struct Preflight {
-    pub findings: Findings,
+    pub problems: Problems,
     pub environment: Environment,
     pub toolchain: Toolchain,
     /// `None` if their state could not be worked out.
@@ -30,28 +30,28 @@ pub struct Preflight {
 /// The runtime is checked if one is set.
 pub fn check(settings: &Settings) -> Result<Preflight> {
     let environment = Environment::new(settings)?;
-    let (mut findings, mut of_tools) = (Findings::default(), Findings::default());
+    let (mut problems, mut of_tools) = (Problems::default(), Problems::default());
     let check_files = || {
-        source::check(settings, &mut findings);
+        source::check(settings, &mut problems);
         let checked = settings
             .runtime
             .as_ref()
-            .map(|runtime| check_runtime(settings, runtime, &mut findings));
-        let runtime_bytes = checked.and_then(|checked| findings.check(checked)).unwrap_or(0);
-        check_companions(settings, &mut findings);
-        check_room(settings, runtime_bytes, &mut findings);
-        settings.source.is_dir().then(|| patch_states(settings, &mut findings)).flatten()
+            .map(|runtime| check_runtime(settings, runtime, &mut problems));
+        let runtime_bytes = checked.and_then(|checked| problems.check(checked)).unwrap_or(0);
+        check_companions(settings, &mut problems);
+        check_room(settings, runtime_bytes);
+        settings.source.is_dir().then(|| patch_states(settings)).flatten()
     };
     let (patches, toolchain) =
         parallel::join(check_files, || toolchain::check(settings, &environment, &mut of_tools));
-    findings.extend(of_tools);
-    Ok(Preflight { findings, environment, toolchain, patches })
+    problems.extend(of_tools);
+    Ok(Preflight { problems, environment, toolchain, patches })
 }
 
-pub fn patch_states(settings: &Settings, findings: &mut Findings) -> Option<Vec<PatchStatus>> {
+pub fn patch_states(settings: &Settings) -> Option<Vec<PatchStatus>> {
     let patches = patches::run(&settings.root, &settings.source, Goal::Look);
     let patches = patches
-        .map_err(|error| findings.warn(format!("the state of the patches is unknown: {error:#}")))
+        .map_err(|error| ui::warn(format!("the state of the patches is unknown: {error:#}")))
         .ok()?;
     let absent: Vec<_> = patches
         .iter()
@@ -59,7 +59,7 @@ pub fn patch_states(settings: &Settings, findings: &mut Findings) -> Option<Vec<
         .map(|patch| &patch.name)
         .collect();
     if !absent.is_empty() {
-        findings.warn(format!(
+        ui::warn(format!(
             "not applied as written: {}; see `cargo xtask patches status`",
             ui::some_of(absent)
         ));
@@ -68,21 +68,21 @@ pub fn patch_states(settings: &Settings, findings: &mut Findings) -> Option<Vec<
 }
 
 /// Returns the size of its files.
-fn check_runtime(settings: &Settings, runtime: &Utf8Path, findings: &mut Findings) -> Result<u64> {
+fn check_runtime(settings: &Settings, runtime: &Utf8Path, problems: &mut Problems) -> Result<u64> {
     ensure!(
         runtime.is_dir(),
         "the runtime `{runtime}` is not a folder\npass --runtime DIR with the delivered runtime"
     );
     let runtime = paths::resolve(runtime)?;
     if paths::is_within(&paths::resolve(&settings.target_dir)?, &runtime) {
-        findings.problems.push(format!("cargo's target folder lies inside the runtime `{runtime}`\nmove the runtime, or set `target-dir` in xtask.toml"));
+        problems.add(format!("cargo's target folder lies inside the runtime `{runtime}`\nmove the runtime, or set `target-dir` in xtask.toml"));
     }
-    let layout = Layout::read(&runtime, &paths::resolve(&settings.build_folder())?, findings)?;
+    let layout = Layout::read(&runtime, &paths::resolve(&settings.build_folder())?, problems)?;
     let small_files = layout.items.values().filter_map(|item| match item {
         Item::File { real, stamp } if stamp.size < 1024 => Some(&**real),
         _ => None,
     });
-    findings.check(source::check_not_lfs_pointers(small_files, &runtime));
+    problems.check(source::check_not_lfs_pointers(small_files, &runtime));
     let slots = layout.slots(&runtime, &settings.target)?;
     let library = read_library(&slots.delivered).map_err(|error| {
         anyhow::anyhow!("the delivered library is unusable: {error:#}\nfetch the runtime again")
@@ -97,11 +97,11 @@ fn check_runtime(settings: &Settings, runtime: &Utf8Path, findings: &mut Finding
     Ok(layout.bytes)
 }
 
-fn check_companions(settings: &Settings, findings: &mut Findings) {
+fn check_companions(settings: &Settings, problems: &mut Problems) {
     for file in &settings.companions {
         let found = files::open(file).map_err(|_| anyhow::anyhow!("the companion `{file}` is missing\ninstall it there, or set `mingw` or `companions` in xtask.toml"));
-        if findings.check(found).is_some() {
-            findings.check(source::check_not_lfs_pointers(
+        if problems.check(found).is_some() {
+            problems.check(source::check_not_lfs_pointers(
                 [&**file].into_iter(),
                 file.parent().unwrap_or(file),
             ));
@@ -109,18 +109,18 @@ fn check_companions(settings: &Settings, findings: &mut Findings) {
     }
 }
 
-fn check_room(settings: &Settings, runtime_bytes: u64, findings: &mut Findings) {
+fn check_room(settings: &Settings, runtime_bytes: u64) {
     let build = settings.build_folder();
     let needed = runtime_bytes + if settings.target_dir.exists() { 0 } else { ROOM_FOR_BUILD };
     if let Some(free) = build.ancestors().find_map(os::free_bytes).filter(|free| *free < needed) {
-        findings.warn(format!(
+        ui::warn(format!(
             "the disk has {} free for `{build}`, and this may take {}",
             ui::size(free),
             ui::size(needed)
         ));
     }
     if os::IS_WINDOWS && settings.target_dir.as_str().len() + CARGO_PATH_LENGTH > 260 {
-        findings.warn(format!(
+        ui::warn(format!(
             "paths below `{}` may pass 260 characters; set a shorter `target-dir` in xtask.toml",
             settings.target_dir
         ));
@@ -130,13 +130,8 @@ fn check_room(settings: &Settings, runtime_bytes: u64, findings: &mut Findings) 
 /// The resolved output folder: the one given, or a fresh name under `build/`.
 pub fn check_output(settings: &Settings, given: Option<&Utf8Path>) -> Result<Utf8PathBuf> {
     let build = paths::resolve(&settings.build_folder())?;
-    let fresh = || {
-        (1..=u32::MAX)
-            .map(|number| build.join(format!("capture-{number}")))
-            .find(|path| !files::is_present(path))
-    };
     let named =
-        given.map(Utf8Path::to_path_buf).or_else(fresh).context("no name under build/ is free")?;
+        given.map_or_else(|| numbered::first_free(&build, "capture-"), Utf8Path::to_path_buf);
     let advice = "name a new folder under build/, or leave out --output";
     ensure!(!files::is_present(&named), "the output `{named}` exists already\n{advice}");
     let output = paths::resolve(&named)?;

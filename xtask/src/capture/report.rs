@@ -49,7 +49,6 @@ pub struct BuildReport {
     pub crates_compiled: Option<usize>,
     /// In seconds.
     pub timings: BTreeMap<&'static str, f64>,
-    pub warnings: Vec<String>,
     pub files: BTreeMap<String, FileRecord>,
 }
 

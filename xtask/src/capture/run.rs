@@ -19,11 +19,10 @@ use super::snapshot::{Snapshot, differing};
 use super::toolchain::{self, Toolchain};
 use super::{cargo, source};
 use crate::formats::digest::Sha256;
-use crate::formats::gather::Gather;
-use crate::host::findings::Findings;
 use crate::host::lock::Lock;
+use crate::host::problems::Problems;
 use crate::host::stage::{self, Stage};
-use crate::host::{files, os, parallel, paths, process};
+use crate::host::{files, interrupt, os, parallel, paths, process};
 use crate::ui;
 
 /// A capture that has passed its checks.
@@ -50,10 +49,10 @@ impl Capture {
         // Cargo reports its packages by their real paths.
         settings.source = paths::resolve(&settings.source)?;
         let runtime = paths::resolve(settings.runtime.as_ref().context("no runtime is set")?)?;
-        let Preflight { mut findings, environment, mut toolchain, patches } =
+        let Preflight { mut problems, environment, mut toolchain, patches } =
             preflight::check(&settings)?;
-        let folder = findings.check(preflight::check_output(&settings, output));
-        let warnings = findings.settle()?;
+        let folder = problems.check(preflight::check_output(&settings, output));
+        problems.into_result()?;
         toolchain.versions.insert("xtask", env!("CARGO_PKG_VERSION").into());
         let report = BuildReport {
             format_version: FORMAT_VERSION,
@@ -67,8 +66,7 @@ impl Capture {
             command: process::words(&cargo::build_command(&settings, &environment)?),
             environment: environment.record(),
             tools: toolchain.versions.clone(),
-            timings: [("preflight", started.elapsed().as_secs_f64())].into_iter().gather(),
-            warnings,
+            timings: [("preflight", started.elapsed().as_secs_f64())].into_iter().collect(),
             ..BuildReport::default()
         };
         let output_was_given = output.is_some();
@@ -86,18 +84,17 @@ impl Capture {
 
     /// Once the output folder exists, a failure goes into the report and is no `Err`.
     pub fn run(&mut self) -> Result<()> {
-        process::catch_interrupts()?;
         self.claim_output()?;
         let report_path = self.output.join(REPORT_FILE);
         self.report.error =
             Some("the run has not finished: it is still going, or it was killed".into());
-        stage::write_json(&report_path, &self.report)?;
+        stage::write_json(&report_path, &ui::WithWarnings::new(&self.report))?;
 
         let result = self.build_and_publish();
         self.report.timings.insert("total", self.started.elapsed().as_secs_f64());
         self.report.passed = result.is_ok();
         self.report.error = result.err().map(|error| format!("{error:#}"));
-        stage::write_json(&report_path, &self.report).map_err(|unwritten| {
+        stage::write_json(&report_path, &ui::WithWarnings::new(&self.report)).map_err(|unwritten| {
             // A runtime without its report must not look finished.
             let _ = std::fs::remove_dir_all(self.output.join(RUNTIME_FOLDER));
             anyhow::anyhow!(
@@ -123,9 +120,9 @@ impl Capture {
     fn build_and_publish(&mut self) -> Result<()> {
         let _lock = self.lock_target_folder()?;
         let build_folder = paths::resolve(&self.settings.build_folder())?;
-        let mut findings = Findings::default();
-        let layout = Layout::read(&self.runtime, &build_folder, &mut findings)?;
-        findings.settle()?;
+        let mut problems = Problems::default();
+        let layout = Layout::read(&self.runtime, &build_folder, &mut problems)?;
+        problems.into_result()?;
         let slots = layout.slots(&self.runtime, &self.settings.target)?;
         let stage = Stage::begin(&self.output.join(RUNTIME_FOLDER))?;
 
@@ -167,7 +164,7 @@ impl Capture {
                 files: files.keys().map(|place| stage.folder().join(place)).collect(),
             },
         )?;
-        process::check_interrupt()?;
+        interrupt::check()?;
         stage.publish()?;
         self.report.files = files;
         self.report.runtime = Some(self.output.join(RUNTIME_FOLDER));
@@ -186,8 +183,7 @@ impl Capture {
             None => {
                 let lock = Lock::acquire(&path, &format!("`{folder}`"))?;
                 // The source may have changed while we waited.
-                self.report.patches =
-                    preflight::patch_states(&self.settings, &mut Findings::default());
+                self.report.patches = preflight::patch_states(&self.settings);
                 lock
             }
         };
@@ -249,7 +245,7 @@ impl Capture {
         // Names start at the source's top, so the digest is the same wherever the source lies.
         let name = |file: &Utf8Path| paths::with_slashes(&paths::relative(file, folder));
         let named: BTreeMap<String, &Sha256> =
-            files.iter().map(|(file, digest)| (name(file), digest)).gather();
+            files.iter().map(|(file, digest)| (name(file), digest)).collect();
         let report = &mut self.report;
         report.source_sha256 = Some(Sha256::of_value(&named)?);
         report.source_unhashed = trees.source.bulk.keys().map(|folder| name(folder)).collect();
@@ -283,7 +279,6 @@ impl Capture {
             return;
         };
         ui::warn(&warning);
-        self.report.warnings.push(warning);
     }
 }
 

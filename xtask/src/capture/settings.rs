@@ -8,7 +8,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 
 use crate::host::os::IS_WINDOWS;
-use crate::host::{files, paths};
+use crate::host::{files, paths, project};
 
 const FORMAT_VERSION: u32 = 1;
 pub const MOST_JOBS: u8 = 8;
@@ -43,7 +43,7 @@ pub struct Given {
 
 impl Given {
     pub fn read(root: &Utf8Path) -> Result<Self> {
-        let path = root.join(paths::SETTINGS_FILE);
+        let path = root.join(project::SETTINGS_FILE);
         if !files::is_present(&path) {
             return Ok(Self::default());
         }

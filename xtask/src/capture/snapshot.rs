@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
+use super::metadata::Package;
 use super::settings::Settings;
-use super::toolchain::LocalPackage;
 use crate::formats::digest::{Hasher, Sha256};
-use crate::formats::gather::Gather;
 use crate::host::stamp::Stamp;
 use crate::host::{files, parallel, paths};
 
@@ -100,10 +99,10 @@ impl Snapshot {
     }
 
     /// The source, and the build's packages that lie outside it.
-    pub fn of_source(settings: &Settings, packages: &[LocalPackage]) -> Result<Self> {
+    pub fn of_source(settings: &Settings, packages: &[Package]) -> Result<Self> {
         let (mut snapshot, bulk) = Self::walk_source(settings, packages)?;
         for folder in bulk {
-            let stamps = parallel::try_map(&files::list(&folder)?, |entry| {
+            let stamps = parallel::map(&files::list(&folder)?, |entry| {
                 let mut hasher = Hasher::default();
                 let mut add =
                     |file: Utf8PathBuf, stamp: Stamp| add_stamp(&mut hasher, &file, stamp);
@@ -123,10 +122,7 @@ impl Snapshot {
         Ok(Self::walk_source(settings, &[])?.0)
     }
 
-    fn walk_source(
-        settings: &Settings,
-        packages: &[LocalPackage],
-    ) -> Result<(Self, Vec<Utf8PathBuf>)> {
+    fn walk_source(settings: &Settings, packages: &[Package]) -> Result<(Self, Vec<Utf8PathBuf>)> {
         // Any of these may lie inside the source.
         let build = settings.build_folder();
         let others = [
@@ -150,9 +146,10 @@ impl Snapshot {
         let mut snapshot = Self::default();
         let outside = packages
             .iter()
-            .map(|package| &package.folder)
+            .filter(|package| package.source.is_none())
+            .map(Package::folder)
             .filter(|folder| !folder.starts_with(&settings.source));
-        for folder in [&settings.source].into_iter().chain(outside) {
+        for folder in [&*settings.source].into_iter().chain(outside) {
             walk.visit(folder, 0, &mut |file, stamp| _ = snapshot.files.insert(file, stamp))?;
         }
         Ok((snapshot, walk.bulk.unwrap_or_default()))
@@ -164,9 +161,9 @@ impl Snapshot {
 
     pub fn hash_files(&self) -> Result<BTreeMap<Utf8PathBuf, Sha256>> {
         let files: Vec<_> = self.files.keys().collect();
-        Ok(parallel::try_map(&files, |file| Ok(((*file).clone(), files::sha256(file)?)))?
+        Ok(parallel::map(&files, |file| Ok(((*file).clone(), files::sha256(file)?)))?
             .into_iter()
-            .gather())
+            .collect())
     }
 
     pub fn stamps_digest(&self) -> Sha256 {
@@ -180,7 +177,7 @@ impl Snapshot {
         differing(&earlier.files, &self.files)
             .into_iter()
             .chain(differing(&earlier.bulk, &self.bulk))
-            .gather()
+            .collect()
     }
 }
 
@@ -197,5 +194,5 @@ pub fn differing<K: Ord + Clone, V: PartialEq>(
     b: &BTreeMap<K, V>,
 ) -> BTreeSet<K> {
     let changed = a.iter().filter(|(key, value)| b.get(key) != Some(value)).map(|(key, _)| key);
-    changed.chain(b.keys().filter(|key| !a.contains_key(key))).cloned().gather()
+    changed.chain(b.keys().filter(|key| !a.contains_key(key))).cloned().collect()
 }

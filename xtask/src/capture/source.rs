@@ -1,34 +1,33 @@
 //! Checks of the ZLUDA source, and what git knows of it.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use camino::Utf8Path;
-use xshell::Shell;
+use xshell::cmd;
 
 use super::settings::Settings;
 use super::snapshot::Snapshot;
-use crate::formats::rust_source;
-use crate::host::findings::Findings;
-use crate::host::{files, git, process};
+use crate::formats::rust_source::{self, Verdict};
+use crate::host::problems::Problems;
+use crate::host::{files, git};
 use crate::ui;
 
 pub const REPLAY_FILE: &str = "zluda/src/impl/d4r_replay.rs";
-const MARKER_KERNEL: &str = "hiluma_engine_output_depthreg_mvhi_ldr_max_v2_rel";
-const MARKER_SIZE: u64 = 328;
+const MARKER: &str = r#""hiluma_engine_output_depthreg_mvhi_ldr_max_v2_rel" => Some(328)"#;
 const BITCODE: &str = "ptx/lib/zluda_ptx_impl.bc";
 
-pub fn check(settings: &Settings, findings: &mut Findings) {
+pub fn check(settings: &Settings, problems: &mut Problems) {
     let source = &settings.source;
     if !source.join("Cargo.toml").is_file() {
-        findings.problems.push(format!("there is no ZLUDA source at `{source}`: it has no Cargo.toml\nput your patched ZLUDA there, or pass --source DIR"));
+        problems.add(format!("there is no ZLUDA source at `{source}`: it has no Cargo.toml\nput your patched ZLUDA there, or pass --source DIR"));
         return;
     }
-    findings.check(check_marker(source));
+    problems.check(check_marker(source));
     if !source.join(BITCODE).is_file() {
-        findings.problems.push(format!(
+        problems.add(format!(
             "the source lacks {BITCODE}\nrestore it with git, and run `git lfs pull` in `{source}`"
         ));
     }
-    if let Some(snapshot) = findings.check(Snapshot::of_source_without_llvm(settings)) {
+    if let Some(snapshot) = problems.check(Snapshot::of_source_without_llvm(settings)) {
         // Only these kinds are in LFS, and a pointer is small.
         let is_binary = |file: &Utf8Path| {
             file.extension()
@@ -38,7 +37,7 @@ pub fn check(settings: &Settings, findings: &mut Findings) {
             .files()
             .filter(|(file, stamp)| stamp.size < 1024 && is_binary(file))
             .map(|(file, _)| file);
-        findings.check(check_not_lfs_pointers(files, source));
+        problems.check(check_not_lfs_pointers(files, source));
     }
     let submodules = files::read_text(&source.join(".gitmodules"), files::MIB).unwrap_or_default();
     for (_, folder) in submodules
@@ -48,7 +47,9 @@ pub fn check(settings: &Settings, findings: &mut Findings) {
     {
         let folder = folder.trim();
         if files::list(&source.join(folder)).unwrap_or_default().is_empty() {
-            findings.warn(format!("the submodule {folder} is empty; if the build needs it, run `git submodule update --init {folder}`"));
+            ui::warn(format!(
+                "the submodule {folder} is empty; if the build needs it, run `git submodule update --init {folder}`"
+            ));
         }
     }
 }
@@ -59,16 +60,16 @@ pub fn check_marker(source: &Utf8Path) -> Result<()> {
         path.is_file(),
         "the source lacks {REPLAY_FILE}\nput the d4r project's ZLUDA series into zluda-patches/, then run `cargo xtask patches apply`"
     );
-    ensure!(
-        rust_source::maps_to_some(
-            &files::read_text(&path, 16 * files::MIB)?,
-            "parameter_size",
-            MARKER_KERNEL,
-            MARKER_SIZE
+    let arm = MARKER.parse()?;
+    match rust_source::judge(&files::read_text(&path, 16 * files::MIB)?, "parameter_size", &arm) {
+        Verdict::Live => Ok(()),
+        Verdict::Missing => bail!(
+            "the capture marker is missing: `{path}` has no live arm {arm}\nrun `cargo xtask patches apply`"
         ),
-        "the capture marker is missing: `{path}` has no live arm \"{MARKER_KERNEL}\" => Some({MARKER_SIZE})\nrun `cargo xtask patches apply`"
-    );
-    Ok(())
+        Verdict::Refused(reason) => {
+            bail!("the capture marker in `{path}` does not count: {reason}")
+        }
+    }
 }
 
 pub fn check_not_lfs_pointers<'a>(
@@ -93,18 +94,18 @@ pub fn git_state(source: &Utf8Path) -> (Option<String>, String) {
     if !source.join(".git").exists() {
         return (None, "not a git repository".into());
     }
-    let ask =
-        |arguments: &[&str]| process::read(git::command(&Shell::new()?, source)?.args(arguments));
+    let sh = match git::shell(source) {
+        Ok(sh) => sh,
+        Err(error) => return (None, format!("unknown: {error:#}")),
+    };
     // Looking inside the LLVM submodule would take long.
-    let state = match ask(&[
-        "status",
-        "--porcelain",
-        "--ignore-submodules=dirty",
-        "--untracked-files=normal",
-    ]) {
+    let state = match git::read(cmd!(
+        sh,
+        "git status --porcelain --ignore-submodules=dirty --untracked-files=normal"
+    )) {
         Ok(changes) if changes.is_empty() => "clean".into(),
         Ok(changes) => format!("modified: {}", ui::some_of(changes.lines().map(str::trim))),
         Err(error) => format!("unknown: {error:#}"),
     };
-    (ask(&["rev-parse", "--verify", "HEAD^{commit}"]).ok(), state)
+    (git::read(cmd!(sh, "git rev-parse --verify HEAD")).ok(), state)
 }

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
+use xshell::cmd;
 
 use super::environment::Environment;
+use super::metadata::{self, Package};
 use super::settings::Settings;
 use crate::formats::digest::Sha256;
-use crate::host::findings::Findings;
-use crate::host::process::{self, Output};
+use crate::host::problems::Problems;
 use crate::host::stamp::Stamp;
-use crate::host::{files, os, parallel, stage};
+use crate::host::{files, os, parallel, process, stage};
+use crate::ui;
 
 const PROBE_MANIFEST: &str = r#"
 package = { name = "probe", version = "0.0.0", edition = "2021" }
@@ -19,22 +21,14 @@ lib = { path = "probe.rs", crate-type = ["cdylib"] }
 workspace = {}
 "#;
 
-/// A package of the build that lies on disk, not in a registry.
-pub struct LocalPackage {
-    pub name: String,
-    pub folder: Utf8PathBuf,
-}
-
 #[derive(Default)]
 pub struct Toolchain {
     pub versions: BTreeMap<&'static str, String>,
-    pub packages: Vec<LocalPackage>,
-    /// The names of the rest of the build.
-    pub other_crates: Vec<String>,
+    pub packages: Vec<Package>,
     pub llvm_config: Option<Utf8PathBuf>,
 }
 
-pub fn check(settings: &Settings, environment: &Environment, findings: &mut Findings) -> Toolchain {
+pub fn check(settings: &Settings, environment: &Environment, problems: &mut Problems) -> Toolchain {
     let mut toolchain = Toolchain::default();
     let mut tools = vec![("cargo", settings.cargo.clone()), ("rustc", environment.rustc(settings))];
     let optional = [
@@ -45,7 +39,7 @@ pub fn check(settings: &Settings, environment: &Environment, findings: &mut Find
     ];
     tools.extend(optional.into_iter().filter_map(|(key, program)| Some((key, program.clone()?))));
     toolchain.llvm_config =
-        settings.llvm.as_ref().and_then(|llvm| findings.check(find_llvm_config(llvm)));
+        settings.llvm.as_ref().and_then(|llvm| problems.check(find_llvm_config(llvm)));
     // An LLVM for Windows has a llvm-config that cannot run here.
     let runs_here = |program: &&Utf8PathBuf| os::IS_WINDOWS || program.extension() != Some("exe");
     tools.extend(
@@ -53,8 +47,11 @@ pub fn check(settings: &Settings, environment: &Environment, findings: &mut Find
     );
 
     let version = |(key, program): &(&str, Utf8PathBuf)| {
-        let answer = environment.command(program, &["--version"]).and_then(process::read);
-        answer.map_err(|error| {
+        let ask = || {
+            let (sh, program) = (environment.shell()?, environment.program(program)?);
+            process::read(environment.for_check(cmd!(sh, "{program} --version")))
+        };
+        ask().map_err(|error| {
             anyhow!("{key} cannot run: {error:#}\ninstall it, or set `{key}` in xtask.toml")
         })
     };
@@ -63,14 +60,14 @@ pub fn check(settings: &Settings, environment: &Environment, findings: &mut Find
         || try_linking(settings, environment),
         || {
             (
-                parallel::map(&tools, version),
-                has_source.then(|| package_tree(settings, environment)),
+                parallel::map(&tools, |tool| Ok(version(tool))).unwrap_or_default(),
+                has_source.then(|| metadata::packages(settings, environment)),
             )
         },
     );
     for ((key, _), answer) in tools.iter().zip(versions) {
         toolchain.versions.extend(
-            findings.check(answer).map(|answer| (*key, answer.lines().next().unwrap_or("").into())),
+            problems.check(answer).map(|answer| (*key, answer.lines().next().unwrap_or("").into())),
         );
     }
     // Without cargo or rustc these would only say the same again.
@@ -80,16 +77,13 @@ pub fn check(settings: &Settings, environment: &Environment, findings: &mut Find
         .cloned()
         .filter(|_| toolchain.versions.contains_key("cargo"))
     {
-        findings.check(link);
-        let tree = tree.and_then(|tree| findings.check(tree)).unwrap_or_default();
-        toolchain.read_tree(&tree);
-        if has_source {
-            findings.check(check_rust_version(&settings.source, &toolchain.packages, &rustc));
-        }
+        problems.check(link);
+        toolchain.packages = tree.and_then(|packages| problems.check(packages)).unwrap_or_default();
+        problems.check(check_rust_version(&toolchain.packages, &rustc));
     }
     for names in [&["cmake"][..], &["ninja"], &["python3", "python"]] {
         if !names.iter().any(|name| environment.find(name.as_ref()).is_some()) {
-            findings.warn(format!(
+            ui::warn(format!(
                 "{} is not on the build's PATH; install it if a build script asks for it",
                 names[0]
             ));
@@ -104,15 +98,6 @@ fn find_llvm_config(llvm: &Utf8Path) -> Result<Utf8PathBuf> {
     candidates.find(|path| path.is_file()).with_context(|| {
         format!("there is no prebuilt LLVM in `{llvm}`: it lacks bin/llvm-config\nthis task never builds LLVM; pass --llvm DIR, or set `llvm` in xtask.toml")
     })
-}
-
-/// Runs cargo without the wrapper: a check should start no compile server.
-fn ask_cargo(settings: &Settings, environment: &Environment, arguments: &[&str]) -> Result<Output> {
-    let mut command = environment.command(&settings.cargo, arguments)?;
-    command
-        .args(["--offline", "--color=never", "--target", settings.target.triple()])
-        .env("RUSTC_WRAPPER", "");
-    process::output(command, process::SHORT)
 }
 
 /// Notes that a build has just succeeded, which spares the next run the trial link.
@@ -144,16 +129,14 @@ fn try_linking(settings: &Settings, environment: &Environment) -> Result<()> {
     fs_err::write(scratch.path.join("probe.rs"), "")?;
     fs_err::write(&manifest, PROBE_MANIFEST)?;
     let triple = settings.target.triple();
-    let arguments = [
-        "rustc",
-        "--quiet",
-        "--release",
-        "--manifest-path",
-        manifest.as_str(),
-        "--target-dir",
-        scratch.path.as_str(),
-    ];
-    let output = ask_cargo(settings, environment, &arguments)?;
+    let (sh, cargo, folder) =
+        (environment.shell()?, environment.program(&settings.cargo)?, &scratch.path);
+    let command = cmd!(
+        sh,
+        "{cargo} rustc --quiet --offline --color=never --release --target {triple}
+            --manifest-path {manifest} --target-dir {folder}"
+    );
+    let output = process::output(environment.for_check(command), process::SHORT)?;
     if output.ending.succeeded() {
         return Ok(());
     }
@@ -174,78 +157,21 @@ fn try_linking(settings: &Settings, environment: &Environment) -> Result<()> {
     )
 }
 
-/// Resolves the build as cargo will, so a stale lockfile or an unfetched crate shows now.
-fn package_tree(settings: &Settings, environment: &Environment) -> Result<String> {
-    let arguments = ["tree", "--locked", "-p", "zluda", "--edges=normal,build", "--prefix=none"];
-    let output = ask_cargo(settings, environment, &arguments)?;
-    if !output.ending.succeeded() {
-        let said = output
-            .stderr
-            .lines()
-            .skip_while(|line| !line.starts_with("error"))
-            .filter(|line| !line.trim().is_empty());
-        let said = said.take(8).collect::<Vec<_>>().join("\n");
-        let home = settings
-            .cargo_home
-            .as_ref()
-            .map_or(String::new(), |home| format!(" with CARGO_HOME={home}"));
-        let (problem, remedy) = if said.contains("--locked was passed") {
-            ("Cargo.lock is stale or missing", "run `cargo fetch`, which updates it,")
-        } else if said.contains("offline") {
-            ("the source's crates have not all been fetched", "run `cargo fetch --locked`")
-        } else {
-            (
-                "cargo cannot read the source's packages",
-                "mend that, or for an empty submodule run `git submodule update --init`,",
-            )
-        };
-        bail!("{problem}\n{said}\n{remedy} in `{}`{home}", settings.source);
-    }
-    Ok(output.stdout)
-}
-
-impl Toolchain {
-    /// Lines read `NAME VERSION [(proc-macro)] [(FOLDER)] [(*)]`.
-    fn read_tree(&mut self, tree: &str) {
-        for line in tree.lines().filter(|line| !line.ends_with(" (*)")) {
-            let line = line.replacen(" (proc-macro)", "", 1);
-            let name = line.split(' ').next().unwrap_or("").to_string();
-            let folder = line
-                .strip_suffix(')')
-                .and_then(|line| line.split_once(" ("))
-                .map(|(_, folder)| Utf8Path::new(folder));
-            match folder.filter(|folder| folder.is_absolute()) {
-                Some(folder) if self.packages.iter().any(|known| known.folder == folder) => {}
-                Some(folder) => self.packages.push(LocalPackage { name, folder: folder.into() }),
-                None => self.other_crates.push(name),
-            }
-        }
-    }
-}
-
-pub fn read_manifest(folder: &Utf8Path) -> Option<serde_json::Value> {
-    toml::from_str(&files::read_text(&folder.join("Cargo.toml"), files::MIB).ok()?).ok()
-}
-
-fn check_rust_version(source: &Utf8Path, packages: &[LocalPackage], rustc: &str) -> Result<()> {
+/// Cargo would make this check too, but only after the output folder has been made.
+fn check_rust_version(packages: &[Package], rustc: &str) -> Result<()> {
     let numbers = |version: &str| -> Vec<u32> {
         version.split(['.', '-']).map_while(|part| part.parse().ok()).collect()
     };
     let installed = numbers(rustc.split(' ').nth(1).unwrap_or(""));
-    for folder in packages.iter().map(|package| &*package.folder).chain([source]) {
-        let manifest = folder.join("Cargo.toml");
-        let Some(table) = read_manifest(folder) else {
-            continue;
-        };
-        for needed in [&table["package"], &table["workspace"]["package"]]
-            .iter()
-            .filter_map(|package| package["rust-version"].as_str())
-        {
-            ensure!(
-                installed.is_empty() || installed >= numbers(needed),
-                "`{manifest}` needs Rust {needed}, and this is {rustc}\nupdate Rust, or set `rust` in xtask.toml to a newer toolchain"
-            );
-        }
+    let needs =
+        packages.iter().filter_map(|package| Some((package, package.rust_version.as_ref()?)));
+    if let Some((package, needed)) = needs.max_by_key(|(_, needed)| numbers(needed)) {
+        ensure!(
+            installed.is_empty() || installed >= numbers(needed),
+            "{} {} needs Rust {needed}, and this is {rustc}\nupdate Rust, or set `rust` in xtask.toml to a newer toolchain",
+            package.name,
+            package.version
+        );
     }
     Ok(())
 }

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::report::{FORMAT_VERSION, FileRecord, REPORT_FILE, RUNTIME_FOLDER};
 use super::snapshot::differing;
-use crate::formats::gather::Gather;
 use crate::host::{files, parallel, paths};
 
 /// The part of `build.json` that is needed here.
@@ -59,7 +58,7 @@ pub fn verify(output: &Utf8Path) -> Result<Differences> {
             if entry.kind.is_dir() { folders.push(entry.path) } else { entries.push(entry) }
         }
     }
-    let found = parallel::try_map(&entries, |entry| {
+    let found = parallel::map(&entries, |entry| {
         let place = paths::with_slashes(entry.path.strip_prefix(&runtime)?);
         let record = if entry.kind.is_symlink() {
             Some(FileRecord::Link { link: paths::with_slashes(&entry.path.read_link_utf8()?) })
@@ -70,9 +69,9 @@ pub fn verify(output: &Utf8Path) -> Result<Differences> {
         };
         Ok((place, record))
     })?;
-    let found: BTreeMap<_, _> = found.into_iter().gather();
+    let found: BTreeMap<_, _> = found.into_iter().collect();
     let listed: BTreeMap<_, _> =
-        stored.files.into_iter().map(|(place, record)| (place, Some(record))).gather();
+        stored.files.into_iter().map(|(place, record)| (place, Some(record))).collect();
     let mut differences = Differences { files: listed.len(), ..Differences::default() };
     for place in differing(&listed, &found) {
         match (listed.contains_key(&place), found.contains_key(&place)) {

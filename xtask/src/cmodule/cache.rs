@@ -1,7 +1,8 @@
-//! The module cache: `v1/NAME-KEY/BUILD/` holds a module and its `record.json`.
+//! The module cache on disk.
 //!
-//! The key covers the command and the source. Under it, each build records the files that it
-//! read. A build's module never changes once it is published.
+//! An *entry* is the folder `v1/NAME-KEY/`, for one module under one key. Each folder in it is a
+//! *build*: a module, and a `record.json` of what it was built from. A build's module never changes
+//! once it is published, since a running Python may have it loaded.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -12,9 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::inputs::{Inputs, Validity};
 use crate::formats::digest::{self, Sha256};
-use crate::formats::gather::Gather;
 use crate::host::stage::{self, Stage};
-use crate::host::{files, os, paths};
+use crate::host::{files, os, paths, project};
 
 pub const RECORD: &str = "record.json";
 const FORMAT_VERSION: u32 = 1;
@@ -59,7 +59,7 @@ pub struct Cache {
 
 pub struct Build {
     pub folder: Utf8PathBuf,
-    /// The mtime of its record.
+    /// The mtime of its record, which each hit sets.
     pub last_used: SystemTime,
 }
 
@@ -80,7 +80,7 @@ impl Cache {
     pub fn locate(given: Option<&Utf8Path>, root: Option<&Utf8Path>) -> Result<Self> {
         let folder = match given {
             Some(folder) => folder.into(),
-            None => match paths::find_root(root)? {
+            None => match project::find_root(root)? {
                 Some(root) => root.join("build").join("module-cache"),
                 None => os::user_cache_folder()
                     .context("there is no home folder for the cache\npass --cache-dir DIR")?
@@ -95,7 +95,7 @@ impl Cache {
         self.folder.join(format!("v{FORMAT_VERSION}"))
     }
 
-    /// Where interpreters' answers are kept.
+    /// Where we keep what each Python has told us of itself, so that a hit need not start it.
     pub fn interpreters(&self) -> Utf8PathBuf {
         self.versioned().join("interpreters")
     }
@@ -109,8 +109,8 @@ impl Cache {
         Ok(())
     }
 
-    pub fn slot(&self, name: &str, key: &KeyParts) -> Result<Slot> {
-        Ok(Slot {
+    pub fn entry(&self, name: &str, key: &KeyParts) -> Result<Entry> {
+        Ok(Entry {
             name: name.into(),
             folder: self
                 .versioned()
@@ -118,22 +118,23 @@ impl Cache {
         })
     }
 
-    /// Only folders that are named as we name them.
-    pub fn slots(&self) -> Result<Vec<Slot>> {
-        let entries =
+    /// Every entry. A folder that is not named like one is not ours, and is left out.
+    pub fn entries(&self) -> Result<Vec<Entry>> {
+        let folders =
             if self.versioned().exists() { files::list(&self.versioned())? } else { Vec::new() };
-        let slots = entries.into_iter().filter(|entry| entry.kind.is_dir()).filter_map(|entry| {
-            let (name, key) = entry.name.split_once('-')?;
-            (key.len() == KEY_DIGITS && digest::is_hex(key))
-                .then(|| Slot { name: name.into(), folder: entry.path.clone() })
-        });
-        Ok(slots.collect())
+        let entries =
+            folders.into_iter().filter(|folder| folder.kind.is_dir()).filter_map(|folder| {
+                let (name, key) = folder.name.split_once('-')?;
+                (key.len() == KEY_DIGITS && digest::is_hex(key))
+                    .then(|| Entry { name: name.into(), folder: folder.path.clone() })
+            });
+        Ok(entries.collect())
     }
 
-    /// How `key` differs from that of the module's latest build.
+    /// Says in words how `key` differs from that of the module's latest build.
     pub fn explain_new_key(&self, name: &str, key: &KeyParts) -> String {
-        let slots = self.slots().unwrap_or_default();
-        let builds = slots.iter().filter(|slot| slot.name == name).flat_map(Slot::builds);
+        let entries = self.entries().unwrap_or_default();
+        let builds = entries.iter().filter(|entry| entry.name == name).flat_map(Entry::builds);
         let Some(latest) = builds
             .max_by_key(|build| build.last_used)
             .and_then(|build| Record::read(&build.folder))
@@ -141,7 +142,7 @@ impl Cache {
             return "it is not in the cache yet".into();
         };
         let labels: std::collections::BTreeSet<&String> =
-            key.keys().chain(latest.key.keys()).gather();
+            key.keys().chain(latest.key.keys()).collect();
         let changes = labels
             .into_iter()
             .filter(|label| key.get(*label) != latest.key.get(*label))
@@ -158,13 +159,13 @@ impl Cache {
     }
 }
 
-/// The builds under one key.
-pub struct Slot {
+/// The builds of one module under one key.
+pub struct Entry {
     pub name: String,
     pub folder: Utf8PathBuf,
 }
 
-impl Slot {
+impl Entry {
     /// The most recently used first.
     pub fn builds(&self) -> Vec<Build> {
         let entries = files::list(&self.folder).unwrap_or_default().into_iter();
@@ -183,7 +184,7 @@ impl Slot {
         builds
     }
 
-    /// Takes no lock and needs no write access.
+    /// Looks for a build whose inputs still hold. This takes no lock, and works in a read-only cache.
     pub fn find(&self, file_name: &str) -> Lookup {
         let (mut reason, mut damaged) = (None, Vec::new());
         for Build { folder: build, .. } in self.builds().into_iter().take(MOST_BUILDS_TRIED) {
@@ -215,7 +216,7 @@ impl Slot {
         Lookup::Miss { reason, damaged }
     }
 
-    /// What builders and `prune` lock.
+    /// The destination under which builds are staged. Its lock keeps `prune` away from a running build.
     pub fn staging_name(&self) -> Utf8PathBuf {
         self.folder.join("build")
     }

@@ -1,26 +1,29 @@
-//! Choosing the compiler and calling it, as Triton does.
+//! Choosing the C compiler and calling it, as Triton does.
+//!
+//! The *free flags* are those that we pass on without knowing what they mean: the arguments in `$CC`,
+//! and the user's `--cflag`s.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use xshell::{Cmd, Shell};
+use xshell::{Shell, cmd};
 
 use super::python::Python;
 use super::request::{Language, Options, Source, all_absolute};
 use crate::formats::depfile;
-use crate::formats::gather::Gather;
-use crate::host::{files, os, paths, process};
+use crate::host::{env, files, os, paths, process, programs};
 use crate::ui;
 
 pub const BUILD_LIMIT: Duration = Duration::from_secs(3600);
 
 /// A compiler with its launcher and its own arguments, such as `ccache gcc -m64`.
 pub struct Compiler {
-    program: Utf8PathBuf,
-    arguments: Vec<String>,
-    /// Every file that one of those words may start: a launcher picks its compiler from PATH.
+    pub program: Utf8PathBuf,
+    pub arguments: Vec<String>,
+    /// Every program on PATH that has the name of the launcher, the compiler, `as` or `ld`.
+    /// The first is not enough, since a launcher may pass over itself to find the real one.
     pub programs: Vec<Utf8PathBuf>,
 }
 
@@ -31,12 +34,12 @@ impl Compiler {
         } else {
             ("CXX", ["g++", "clang++"])
         };
-        let words = match paths::env_var(variable) {
+        let words = match env::var(variable) {
             Some(text) if Utf8Path::new(&text).is_file() => vec![text],
             Some(text) => os::split_words(&text).context(variable)?,
             None => usual
                 .into_iter()
-                .find(|name| paths::find_program(name).is_some())
+                .find(|name| programs::find(name).is_some())
                 .map(String::from)
                 .into_iter()
                 .collect(),
@@ -63,10 +66,10 @@ impl Compiler {
                 usual[0]
             )
         };
-        let program = paths::find_program(first).with_context(|| missing(first))?;
+        let program = programs::find(first).with_context(|| missing(first))?;
         if let [launcher, compiler, ..] = names[..] {
             ensure!(
-                !launcher.contains("cache") || paths::find_program(compiler).is_some(),
+                !launcher.contains("cache") || programs::find(compiler).is_some(),
                 missing(compiler)
             );
         }
@@ -74,12 +77,8 @@ impl Compiler {
         Ok(Self {
             program,
             arguments: arguments.into(),
-            programs: tools.flat_map(paths::find_programs).collect(),
+            programs: tools.flat_map(programs::find_all).collect(),
         })
-    }
-
-    pub fn command<'a>(&self, shell: &'a Shell) -> Cmd<'a> {
-        shell.cmd(&self.program).args(&self.arguments)
     }
 
     pub fn words(&self) -> Vec<&str> {
@@ -89,9 +88,23 @@ impl Compiler {
             .collect()
     }
 
-    /// Its own arguments, then the user's.
+    /// The arguments in `$CC`, then the user's flags.
     pub fn free_flags<'a>(&'a self, options: &'a Options) -> impl Iterator<Item = &'a str> {
         self.arguments.iter().chain(&options.cflags).map(String::as_str)
+    }
+
+    /// The free flags, followed by those in each response file, `@FILE`, among them.
+    pub fn expanded_flags(&self, options: &Options) -> Result<Vec<String>> {
+        let mut flags: Vec<String> = self.free_flags(options).map(String::from).collect();
+        let mut at = 0;
+        while let Some(flag) = flags.get(at) {
+            ensure!(flags.len() < 100_000, "its response files hold too many flags");
+            if let Some(file) = flag.strip_prefix('@') {
+                flags.extend(os::split_words(&files::read_text(file.into(), files::MIB)?)?);
+            }
+            at += 1;
+        }
+        Ok(flags)
     }
 }
 
@@ -107,7 +120,7 @@ pub fn include_folders(
     folders.extend(
         ["TRITON_CUDACRT_PATH", "TRITON_CUDART_PATH"]
             .into_iter()
-            .filter_map(paths::env_var)
+            .filter_map(env::var)
             .map(Utf8PathBuf::from),
     );
     all_absolute(&folders)
@@ -127,8 +140,10 @@ pub fn preprocessor_flags(
     python: &Python,
 ) -> Result<Vec<String>> {
     let mut flags = Vec::new();
-    if let Some(folder) = source.folder().filter(|_| source.in_place.is_none()) {
-        // A copy is compiled, but the original's neighbours still come first.
+    if let Some(folder) = source.folder()
+        && source.in_place.is_none()
+    {
+        // We compile a copy, so `#include "x"` must be told to look beside the original first.
         flags.extend(["-iquote".into(), folder.to_string()]);
     }
     flags.extend(
@@ -138,10 +153,31 @@ pub fn preprocessor_flags(
     Ok(flags)
 }
 
-pub struct Compiled {
-    /// The source and its headers.
-    pub read: Vec<Utf8PathBuf>,
-    pub linked: BTreeSet<Utf8PathBuf>,
+fn link_flags(options: &Options, python: &Python) -> Result<Vec<String>> {
+    let mut flags = Vec::new();
+    for name in &options.libraries {
+        // `-l:` makes the linker take the name as that of a file.
+        let colon = if is_file_name(name) && !name.starts_with(':') { ":" } else { "" };
+        flags.push(format!("-l{colon}{name}"));
+    }
+    flags.extend(all_absolute(&options.library_dirs)?.iter().map(|folder| format!("-L{folder}")));
+    if let Some(dll) = &python.library {
+        // Otherwise the linker writes the time, and a hash of the output's path, into the file.
+        let reproducible = "-Wl,--no-insert-timestamp,--disable-auto-image-base";
+        flags.extend(["-DMS_WIN64", dll.as_str(), reproducible].map(String::from));
+    }
+    Ok(flags)
+}
+
+pub enum Compiled {
+    Module {
+        /// The source and its headers.
+        read: Vec<Utf8PathBuf>,
+        linked: BTreeSet<Utf8PathBuf>,
+    },
+    Failed {
+        said: String,
+    },
 }
 
 pub struct Compilation<'a> {
@@ -152,43 +188,27 @@ pub struct Compilation<'a> {
 }
 
 impl Compilation<'_> {
-    /// The inner error is what the compiler said.
-    pub fn run(&self, work: &Utf8Path, module: &Utf8Path) -> Result<Result<Compiled, String>> {
+    pub fn run(&self, work: &Utf8Path, module: &Utf8Path) -> Result<Compiled> {
         let Self { compiler, options, source, python } = *self;
+        let Compiler { program, arguments, .. } = compiler;
         let (file, depfile) = (source.place(work)?, work.join("module.d"));
-        let shell = Shell::new()?;
-        let mut command = compiler.command(&shell).arg(&file).arg("-O3");
-        command = command.args((source.language == Language::Cxx).then_some("-std=c++17"));
-        command = command.arg("-shared").args(python.library.is_none().then_some("-fPIC")).args([
-            "-Wno-psabi",
-            "-o",
-            module.as_str(),
-        ]);
-        command = command.args(options.libraries.iter().map(|name| {
-            format!(
-                "-l{}{name}",
-                if is_file_name(name) && !name.starts_with(':') { ":" } else { "" }
-            )
-        }));
-        command = command
-            .args(all_absolute(&options.library_dirs)?.iter().map(|folder| format!("-L{folder}")));
-        if let Some(dll) = &python.library {
-            // Otherwise the linker writes the time, and a hash of the output's path, into the file.
-            command = command.args([
-                "-DMS_WIN64",
-                dll.as_str(),
-                "-Wl,--no-insert-timestamp,--disable-auto-image-base",
-            ]);
-        }
-        command = command.args(preprocessor_flags(options, source, python)?);
-        // Ours: list what was read, and keep the staging path and the clock out of the module.
-        command = command.args(["-MD", "-MT", "module", "-MF", depfile.as_str(), "-Wl,-t,-t"]);
-        command =
-            command.args(source.in_place.is_none().then(|| format!("-ffile-prefix-map={work}=.")));
-        command = command
-            .env("SOURCE_DATE_EPOCH", paths::env_var("SOURCE_DATE_EPOCH").unwrap_or("0".into()));
-
-        let output = process::output(command, BUILD_LIMIT)?;
+        let standard = (source.language == Language::Cxx).then_some("-std=c++17");
+        let pic = python.library.is_none().then_some("-fPIC");
+        let link_flags = link_flags(options, python)?;
+        let preprocessor_flags = preprocessor_flags(options, source, python)?;
+        // A copy's path in the staging folder must not end up in the module.
+        let hide_copy = source.in_place.is_none().then(|| format!("-ffile-prefix-map={work}=."));
+        let sh = Shell::new()?;
+        // The flags from `-MD` on are ours. They have the compiler and the linker list what they read.
+        let command = cmd!(
+            sh,
+            "{program} {arguments...} {file} -O3 {standard...} -shared {pic...} -Wno-psabi -o {module}
+                {link_flags...} {preprocessor_flags...}
+                -MD -MT module -MF {depfile} -Wl,-t,-t {hide_copy...}"
+        );
+        // This fixes `__DATE__` and `__TIME__`, so that the same inputs give the same bytes.
+        let epoch = env::var("SOURCE_DATE_EPOCH").unwrap_or("0".into());
+        let output = process::output(command.env("SOURCE_DATE_EPOCH", epoch), BUILD_LIMIT)?;
         // On Windows a compiler may turn the separators around.
         let said = output
             .stderr
@@ -197,12 +217,11 @@ impl Compilation<'_> {
             .trim_end()
             .to_string();
         if !output.ending.succeeded() {
-            return Ok(Err(format!("`{}` {}\n{said}", compiler.words().join(" "), output.ending)
-                .trim_end()
-                .into()));
+            let said = format!("`{}` {}\n{said}", compiler.words().join(" "), output.ending);
+            return Ok(Compiled::Failed { said: said.trim_end().into() });
         }
         if !said.is_empty() {
-            ui::progress(said);
+            ui::warn(format_args!("from the compiler:\n{said}"));
         }
         let listed = depfile::prerequisites(
             &files::read_text(&depfile, 64 * files::MIB).unwrap_or_default(),
@@ -211,8 +230,8 @@ impl Compilation<'_> {
             listed.iter().map(|file| paths::absolute(file.as_ref())).collect::<Result<_>>()?;
         // Linkers print `FILE`, `ARCHIVE(MEMBER)`, `(ARCHIVE)MEMBER` or `-lNAME (FILE)`.
         let traced: BTreeSet<&str> =
-            output.stdout.lines().flat_map(|line| line.split(['(', ')']).chain([line])).gather();
+            output.stdout.lines().flat_map(|line| line.split(['(', ')']).chain([line])).collect();
         let traced = traced.into_iter().map(Utf8Path::new).filter(|file| file.is_file());
-        Ok(Ok(Compiled { read, linked: traced.map(paths::absolute).collect::<Result<_>>()? }))
+        Ok(Compiled::Module { read, linked: traced.map(paths::absolute).collect::<Result<_>>()? })
     }
 }

@@ -1,8 +1,11 @@
-//! Copies of a cached module: in a folder of the user's, and where Triton looks.
+//! *Exporting* a cached module: copying it into a folder of the user's, or into Triton's own cache.
+//!
+//! Triton files a module in a folder that is named by a hash of the source and the platform, so that
+//! hash is worked out here as each version of Triton does it.
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use super::python::Python;
 use super::request::{Options, Source};
@@ -20,7 +23,7 @@ pub fn copy_into(folder: &Utf8Path, module: &Utf8Path) -> Result<Utf8PathBuf> {
         if old == bytes {
             return Ok(copy);
         }
-        // A damaged module is cut short or zeroed.
+        // An earlier module starts as this one does or, if it is damaged, is empty or zeroed.
         let start = &old[..old.len().min(2)];
         ensure!(
             bytes.starts_with(start) || start == [0, 0],
@@ -44,11 +47,9 @@ pub struct Triton {
 
 impl Triton {
     pub fn find(python: &Python) -> Result<Self> {
-        let shell = Shell::new()?;
-        let output = process::output(
-            shell.cmd(&python.executable).args(["-c", include_str!("scripts/triton_facts.py")]),
-            process::SHORT,
-        )?;
+        let sh = Shell::new()?;
+        let (executable, script) = (&python.executable, include_str!("scripts/triton_facts.py"));
+        let output = process::output(cmd!(sh, "{executable} -c {script}"), process::SHORT)?;
         let facts = output.stdout.lines().last().and_then(|line| line.split_once(' '));
         let (stated, platform) = facts.with_context(|| {
             format!("cannot ask `{}` about Triton\n{}", python.executable, output.stderr)
@@ -72,7 +73,8 @@ impl Triton {
         Ok(Self { version, platform: platform.into() })
     }
 
-    /// Python reports the executable format only where file(1) is installed, so there are two.
+    /// The names of the folders in which Triton may look. There are two, because the platform that it
+    /// hashes ends in the executable format only where file(1) is installed.
     pub fn keys(&self, source: &Source, options: &Options) -> [String; 2] {
         [if os::IS_WINDOWS { "WindowsPE" } else { "ELF" }, ""].map(|format| {
             let mut hasher = Hasher::default();

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use super::compiler::BUILD_LIMIT;
 use super::request::{Options, Source, all_absolute};
@@ -19,16 +19,14 @@ pub fn run(
     module: &Utf8Path,
 ) -> Result<Utf8PathBuf> {
     let file = source.place(work)?;
-    let shell = Shell::new()?;
-    let mut command = shell.cmd(builder).args([&source.name, file.as_str(), work.as_str()]);
-    for (flag, folders) in [("-L", &options.library_dirs), ("-I", &options.include_dirs)] {
-        command =
-            command.args(all_absolute(folders)?.iter().map(|folder| format!("{flag}{folder}")));
-    }
-    let output = process::output(
-        command.args(options.libraries.iter().map(|name| format!("-l{name}"))),
-        BUILD_LIMIT,
-    )?;
+    let name = &source.name;
+    let mut flags = Vec::new();
+    flags.extend(all_absolute(&options.library_dirs)?.iter().map(|folder| format!("-L{folder}")));
+    flags.extend(all_absolute(&options.include_dirs)?.iter().map(|folder| format!("-I{folder}")));
+    flags.extend(options.libraries.iter().map(|library| format!("-l{library}")));
+    let sh = Shell::new()?;
+    let output =
+        process::output(cmd!(sh, "{builder} {name} {file} {work} {flags...}"), BUILD_LIMIT)?;
     ensure!(
         output.ending.succeeded(),
         "the builder `{builder}` {}\n{}",
@@ -36,7 +34,7 @@ pub fn run(
         output.stderr.trim()
     );
     if !output.stderr.trim().is_empty() {
-        ui::progress(output.stderr.trim_end());
+        ui::note(output.stderr.trim_end());
     }
     let built =
         output.stdout.trim_end().lines().last().map(Utf8Path::new).filter(|path| path.is_file());

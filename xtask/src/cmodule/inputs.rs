@@ -1,13 +1,18 @@
-//! What a build read and what it looked for in vain, and whether all that still holds.
+//! A build's *inputs* as the cache stores them, and whether they still hold.
+//!
+//! They are the files that the build read, and the answers that it got where it only looked for a
+//! file. Stamps spare most of the work: an unchanged file is not hashed again, and the names below an
+//! unchanged folder are not looked up again.
 
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::formats::digest::Sha256;
-use crate::host::files;
 use crate::host::stamp::Stamp;
+use crate::host::{files, os};
 
-/// Between the names of a list. It is one string because a hit seldom needs to look inside it.
+/// Separates the names in a list. A list is stored as one string, which is quicker to read than
+/// thousands of small ones, and a hit seldom needs to look inside it.
 pub const NAME_SEPARATOR: &str = "//";
 
 #[derive(Default, Serialize, Deserialize)]
@@ -28,7 +33,8 @@ pub struct FileInput {
 #[derive(Serialize, Deserialize)]
 pub struct FolderInput {
     pub path: Utf8PathBuf,
-    /// While it stays the same, no name has come or gone. `None` if it cannot vouch for that.
+    /// As long as the folder has this stamp, none of the names has come or gone.
+    /// `None` if they must be looked up every time.
     pub stamp: Option<Stamp>,
     pub absent: String,
     pub present: String,
@@ -52,7 +58,7 @@ impl Inputs {
             };
             let same = match file.sha256 {
                 None => (now.size, now.modified) == (file.stamp.size, file.stamp.modified),
-                Some(_) if now == file.stamp && crate::host::os::HAS_CHANGE_TIME => true,
+                Some(_) if now == file.stamp && os::HAS_CHANGE_TIME => true,
                 Some(digest) => {
                     if now.is_conclusive() {
                         (file.stamp, validity) = (now, Validity::Restamped);

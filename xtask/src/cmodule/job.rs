@@ -1,6 +1,6 @@
-//! One module from request to path: look it up, or else build, check and publish it.
+//! One module from request to path: look it up in the cache, or else build, check and publish it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -8,18 +8,20 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
-use super::cache::{Cache, KeyParts, Lookup, Record, Slot};
-use super::compiler::{self, Compilation, Compiler};
+use super::cache::{Cache, Entry, KeyParts, Lookup, Record};
+use super::compiler::{self, Compilation, Compiled, Compiler};
 use super::inputs::Inputs;
 use super::python::Python;
+use super::recorder::{Recorder, Role};
 use super::request::{Language, Options, Source};
 use super::search::SearchPaths;
-use super::watch::{self, Watch};
+use super::tool::Tool;
+use super::tracer::{Headers, Tracer};
 use super::{hook, key};
 use crate::formats::digest::Sha256;
 use crate::formats::library::Library;
 use crate::host::stage::Stage;
-use crate::host::{files, parallel, paths};
+use crate::host::{files, interrupt, parallel};
 use crate::ui;
 
 #[derive(Serialize)]
@@ -32,61 +34,62 @@ pub struct Module {
     pub reason: Option<String>,
 }
 
-/// What turns source into a module.
-pub enum Tool {
-    Compiler(Compiler),
-    Builder(Utf8PathBuf),
+/// Whether to work out why a module had to be built, which may take a search of the cache.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Explain {
+    Yes,
+    No,
 }
 
-impl Tool {
-    pub fn find(options: &Options, language: Language) -> Result<Self> {
-        match &options.builder {
-            Some(name) => paths::find_program(name)
-                .map(Self::Builder)
-                .with_context(|| format!("--builder `{name}` does not exist or cannot be run")),
-            None => Compiler::find(language).map(Self::Compiler),
-        }
-    }
+/// What the modules of one run share.
+pub struct Job {
+    pub options: Options,
+    pub cache: Cache,
+    pub python: Python,
+    /// The time limit for the trial import of a new module, or `None` to leave that out.
+    load_timeout: Option<Duration>,
+    /// The compiler is asked for its search paths once for each language and set of flags.
+    searches: Mutex<HashMap<(Language, Vec<String>), SharedSearch>>,
 }
 
 type SharedSearch = Arc<OnceLock<Result<SearchPaths>>>;
 
-/// What the modules of one run share.
-pub struct Workshop {
-    pub options: Options,
-    pub cache: Cache,
-    pub python: Python,
-    /// `None` to leave out the import.
-    load_timeout: Option<Duration>,
-    explain: bool,
-    /// The compiler is asked once for all sources of one language in one folder.
-    searches: Mutex<HashMap<(Language, Vec<String>), SharedSearch>>,
+/// One module's tool, and its place in the cache.
+struct Plan<'a> {
+    source: &'a Source,
+    tool: Tool,
+    key: KeyParts,
+    entry: Entry,
 }
 
-impl Workshop {
-    pub fn open(
+/// A module that has been built and checked.
+struct Built {
+    sha256: Sha256,
+    /// What the build depended on, or why that is not known.
+    inputs: Result<Inputs>,
+}
+
+impl Job {
+    pub fn new(
         options: Options,
         cache: Cache,
         python: Option<&str>,
         load_timeout: Option<Duration>,
-        explain: bool,
     ) -> Result<Self> {
         cache.check_executable()?;
         let python = Python::find(python, &cache.interpreters())?;
-        Ok(Self { options, cache, python, load_timeout, explain, searches: Mutex::default() })
+        Ok(Self { options, cache, python, load_timeout, searches: Mutex::default() })
     }
 
-    pub fn module(&self, source: &Source) -> Result<Module> {
-        let tool = Tool::find(&self.options, source.language)?;
-        let key = key::parts(&tool, &self.options, source, &self.python)?;
-        let slot = self.cache.slot(&source.name, &key)?;
+    pub fn module(&self, source: &Source, explain: Explain) -> Result<Module> {
+        let plan = self.plan(source)?;
         let file_name = self.file_name(source);
-        if let Lookup::Hit { build, record } = slot.find(&file_name) {
+        if let Lookup::Hit { build, record } = plan.entry.find(&file_name) {
             return self.hit(source, &build, record);
         }
-        let stage = self.begin(&slot)?;
-        // Another process may have built it while we waited.
-        let (reason, damaged) = match slot.find(&file_name) {
+        let stage = self.begin(&plan.entry)?;
+        // Another process may have built it while we waited for the lock.
+        let (stale, damaged) = match plan.entry.find(&file_name) {
             Lookup::Hit { build, record } => return self.hit(source, &build, record),
             Lookup::Miss { reason, damaged } => (reason, damaged),
         };
@@ -97,41 +100,46 @@ impl Workshop {
             ));
             let _ = std::fs::remove_dir_all(build);
         }
-        let reason = self.explain.then(|| {
-            let damage = (!damaged.is_empty()).then(|| "the cached module was damaged".into());
-            damage.or(reason).unwrap_or_else(|| self.cache.explain_new_key(&source.name, &key))
-        });
-        let record = self.build(&tool, source, key, &stage)?;
-        Ok(Module {
-            name: source.name.clone(),
-            path: slot.publish(&stage, &record)?.join(file_name),
-            cached: false,
-            reason,
-        })
+        let reason = match explain {
+            Explain::No => None,
+            Explain::Yes if !damaged.is_empty() => Some("the cached module was damaged".into()),
+            Explain::Yes => {
+                stale.or_else(|| Some(self.cache.explain_new_key(&source.name, &plan.key)))
+            }
+        };
+        let record = self.build(&plan, &stage)?;
+        let path = plan.entry.publish(&stage, &record)?.join(file_name);
+        Ok(Module { name: source.name.clone(), path, cached: false, reason })
     }
 
-    /// Makes every step of a miss, and keeps nothing.
+    /// Takes every step of a miss, and keeps nothing.
     pub fn try_building(&self, source: &Source) -> Result<()> {
+        let plan = self.plan(source)?;
+        self.build(&plan, &self.begin(&plan.entry)?).map(drop)
+    }
+
+    fn plan<'a>(&self, source: &'a Source) -> Result<Plan<'a>> {
         let tool = Tool::find(&self.options, source.language)?;
         let key = key::parts(&tool, &self.options, source, &self.python)?;
-        let stage = self.begin(&self.cache.slot(&source.name, &key)?)?;
-        self.build(&tool, source, key, &stage).map(drop)
+        Ok(Plan { source, tool, entry: self.cache.entry(&source.name, &key)?, key })
     }
 
     fn file_name(&self, source: &Source) -> String {
         format!("{}{}", source.name, self.python.suffix)
     }
 
-    fn begin(&self, slot: &Slot) -> Result<Stage> {
-        slot.begin().map_err(|error| {
-            let (name, cache) = (&slot.name, &self.cache.folder);
+    fn begin(&self, entry: &Entry) -> Result<Stage> {
+        entry.begin().map_err(|error| {
+            let (name, cache) = (&entry.name, &self.cache.folder);
             anyhow!("`{name}` has to be built, but the cache `{cache}` cannot be written\n{error:#}\npass --cache-dir with a folder that can")
         })
     }
 
     fn hit(&self, source: &Source, build: &Utf8Path, mut record: Record) -> Result<Module> {
         let path = build.join(self.file_name(source));
-        if let Some(limit) = self.load_timeout.filter(|_| !record.load_checked) {
+        if let Some(limit) = self.load_timeout
+            && !record.load_checked
+        {
             self.python.check_import(&source.name, &path, limit)?;
             record.load_checked = true;
             let _ = record.write(build);
@@ -139,52 +147,40 @@ impl Workshop {
         Ok(Module { name: source.name.clone(), path, cached: true, reason: None })
     }
 
-    fn build(&self, tool: &Tool, source: &Source, key: KeyParts, stage: &Stage) -> Result<Record> {
+    fn build(&self, plan: &Plan<'_>, stage: &Stage) -> Result<Record> {
+        let source = plan.source;
         let work = stage.folder().join("work");
         fs_err::create_dir(&work)?;
         let module = stage.folder().join(self.file_name(source));
-        let check = || self.check(source, &module);
-        let started = watch::start_time(&work)?;
-        let (inputs, sha256) = match tool {
-            Tool::Compiler(compiler) => {
-                self.compile(compiler, source, &work, &module, started, &check)?
-            }
-            Tool::Builder(builder) => {
-                let file = hook::run(builder, &self.options, source, &work, &module)?;
-                (self.watch_builder(builder, source, file, &work, started), check())
+        let built = match &plan.tool {
+            Tool::Compiler(compiler) => self.compile(compiler, source, &work, &module)?,
+            Tool::Builder(builder) => self.run_builder(builder, source, &work, &module)?,
+        };
+        // Tracing that an interrupt cut short is no reason to warn, or to file a build.
+        interrupt::check()?;
+        let inputs = match built.inputs.and_then(|inputs| source.check_unchanged().map(|()| inputs))
+        {
+            Ok(inputs) => Some(inputs),
+            Err(why) => {
+                ui::warn(format_args!(
+                    "`{}` is not cached, and will be built again: {why:#}",
+                    source.name
+                ));
+                None
             }
         };
-        let sha256 = sha256?;
-        // The key holds the text as it was read before the build began.
-        let inputs = inputs.and_then(|inputs| {
-            let file = source.file.as_deref().zip(source.in_place);
-            ensure!(
-                file.is_none_or(|(file, digest)| files::sha256(file).ok() == Some(digest)),
-                "`{}` changed during the compile",
-                source.label()
-            );
-            Ok(inputs)
-        });
-        let inputs = inputs.inspect_err(|why| {
-            ui::warn(format_args!(
-                "`{}` is not cached, and will be built again: {why:#}",
-                source.name
-            ))
-        });
         fs_err::remove_dir_all(&work)?;
-        Ok(Record::new(key, sha256, self.load_timeout.is_some(), inputs.ok()))
+        Ok(Record::new(plan.key.clone(), built.sha256, self.load_timeout.is_some(), inputs))
     }
 
-    /// Returns the inputs, or why they are unknown, and the outcome of `check`.
     fn compile(
         &self,
         compiler: &Compiler,
         source: &Source,
         work: &Utf8Path,
         module: &Utf8Path,
-        started: i64,
-        check: &(dyn Fn() -> Result<Sha256> + Sync),
-    ) -> Result<(Result<Inputs>, Result<Sha256>)> {
+    ) -> Result<Built> {
+        let recorder = Recorder::start(work)?;
         let compilation =
             Compilation { compiler, options: &self.options, source, python: &self.python };
         let question =
@@ -194,41 +190,51 @@ impl Workshop {
             || compilation.run(work, module),
             || shared.get_or_init(|| SearchPaths::ask(&compilation, work)),
         );
-        let compiled =
-            compiled?.map_err(|said| self.diagnose(source, &said, search.as_ref().ok()))?;
-
-        let watch = || -> Result<Inputs> {
-            ensure!(!compiled.read.is_empty(), "the compiler did not list the files that it read");
-            let flags = key::expanded_flags(compiler, &self.options)?;
-            let flags: Vec<&str> = flags.iter().map(String::as_str).collect();
-            let mut watch =
-                Watch::new(search.as_ref().map_err(|error| anyhow!("{error:#}"))?, work, started);
-            watch.headers(&compiled.read, &flags, false)?;
-            watch.libraries(&compiled.linked, &self.options.libraries)?;
-            watch.programs(&compiler.programs, &flags)?;
-            watch.named_files(&flags)?;
-            watch.finish()
+        let (read, linked) = match compiled? {
+            Compiled::Module { read, linked } => (read, linked),
+            Compiled::Failed { said } => {
+                return Err(self.diagnose(source, &said, search.as_ref().ok()));
+            }
         };
-        Ok(parallel::join(watch, check))
+
+        let trace = || -> Result<Inputs> {
+            ensure!(!read.is_empty(), "the compiler did not list the files that it read");
+            let search = search.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+            let flags = compiler.expanded_flags(&self.options)?;
+            let flags: Vec<&str> = flags.iter().map(String::as_str).collect();
+            let mut tracer = Tracer { search, recorder };
+            tracer.headers(Headers::Listed(&read), &flags)?;
+            tracer.libraries(&linked, &self.options.libraries)?;
+            tracer.programs(&compiler.programs, &flags)?;
+            tracer.named_files(&flags)?;
+            tracer.recorder.finish()
+        };
+        let (inputs, sha256) = parallel::join(trace, || self.check(source, module));
+        Ok(Built { sha256: sha256?, inputs })
     }
 
-    fn watch_builder(
+    fn run_builder(
         &self,
         builder: &Utf8Path,
         source: &Source,
-        file: Utf8PathBuf,
         work: &Utf8Path,
-        started: i64,
-    ) -> Result<Inputs> {
-        let headers = compiler::include_folders(&self.options, source, &self.python)?;
-        let search = SearchPaths { headers, ..SearchPaths::given(&self.options)? };
-        let mut watch = Watch::new(&search, work, started);
-        watch.file(builder, true)?;
-        watch.headers(&[file], &[], true)?;
-        watch.libraries(&Default::default(), &self.options.libraries)?;
-        watch.finish()
+        module: &Utf8Path,
+    ) -> Result<Built> {
+        let recorder = Recorder::start(work)?;
+        let file = hook::run(builder, &self.options, source, work, module)?;
+        let trace = || -> Result<Inputs> {
+            let headers = compiler::include_folders(&self.options, source, &self.python)?;
+            let search = SearchPaths { headers, ..SearchPaths::given(&self.options)? };
+            let mut tracer = Tracer { search: &search, recorder };
+            tracer.recorder.add_file(builder, Role::Tool)?;
+            tracer.headers(Headers::ReachableFrom(&file), &[])?;
+            tracer.libraries(&BTreeSet::new(), &self.options.libraries)?;
+            tracer.recorder.finish()
+        };
+        Ok(Built { inputs: trace(), sha256: self.check(source, module)? })
     }
 
+    /// Adds a remedy to what the compiler said, where we know one.
     fn diagnose(&self, source: &Source, said: &str, search: Option<&SearchPaths>) -> anyhow::Error {
         if said.contains("Python.h") && !self.python.include.join("Python.h").exists() {
             return anyhow!(self.python.missing_headers());
@@ -238,7 +244,7 @@ impl Workshop {
         anyhow!("cannot compile `{}`: {said}\n{}", source.label(), advice.unwrap_or_default())
     }
 
-    /// Returns the digest of a module that is fit to be cached.
+    /// Checks that the module has its init function and imports. Returns its digest.
     fn check(&self, source: &Source, module: &Utf8Path) -> Result<Sha256> {
         let name = &source.name;
         let file = files::open(module)

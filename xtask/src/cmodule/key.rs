@@ -1,15 +1,17 @@
-//! The first level of the cache's key: all that is known before the compiler runs.
+//! A module's *key*: everything that decides the result and is known before the compiler runs.
+//!
+//! It is a map from plain labels to values, so that `--explain` can say which part has changed.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use camino::Utf8PathBuf;
 
 use super::cache::KeyParts;
-use super::compiler::{self, Compiler};
-use super::job::Tool;
-use super::python::{self, Python};
+use super::compiler;
+use super::python::Python;
 use super::request::{Options, Source, all_absolute};
+use super::tool::Tool;
 use crate::formats::digest::Sha256;
-use crate::host::{files, os, paths};
+use crate::host::{env, files, paths, programs};
 
 /// Variables that name folders to search.
 const SEARCH_VARIABLES: [&str; 6] = [
@@ -56,18 +58,15 @@ pub fn parts(tool: &Tool, options: &Options, source: &Source, python: &Python) -
     };
     put("compiler", json(&compiler.words())?);
     let mut programs = compiler.programs.clone();
-    if programs.iter().any(|program| python::is_script(program)) {
+    if programs.iter().any(|program| programs::is_script(program)) {
         // A wrapper script finds its compiler on PATH.
         programs.extend(
-            ["cc", "gcc", "clang", "c++", "g++", "clang++"]
-                .into_iter()
-                .filter_map(paths::find_program),
+            ["cc", "gcc", "clang", "c++", "g++", "clang++"].into_iter().filter_map(programs::find),
         );
     }
     put("tools on PATH", json(&programs)?);
-    let is_relative = |name: &&str| {
-        paths::env_folders(name).iter().any(|folder: &Utf8PathBuf| folder.is_relative())
-    };
+    let is_relative =
+        |name: &&str| env::folders(name).iter().any(|folder: &Utf8PathBuf| folder.is_relative());
     if !compiler.free_flags(options).all(names_no_path) || SEARCH_VARIABLES.iter().any(is_relative)
     {
         put("working folder", paths::absolute(".".into())?.into());
@@ -82,7 +81,8 @@ fn json(value: &impl serde::Serialize) -> Result<String> {
     Ok(serde_json::to_string(value)?)
 }
 
-/// Any other flag may hold a relative path, or, like `-g`, put the working folder into the module.
+/// Whether a flag is known to mean the same in every working folder. Any other may hold a relative
+/// path or, like `-g`, put the working folder into the module.
 fn names_no_path(flag: &str) -> bool {
     let is_plain = !flag.contains([',', '=']);
     ["-D", "-U", "-O", "-m", "-std=", "-l"].iter().any(|start| flag.starts_with(start))
@@ -95,19 +95,5 @@ fn processor() -> String {
     let info = String::from_utf8_lossy(&info);
     let features =
         info.lines().find(|line| line.starts_with("flags") || line.starts_with("Features"));
-    features.map(String::from).or(paths::env_var("PROCESSOR_IDENTIFIER")).unwrap_or_default()
-}
-
-/// The free flags, and after each `@FILE` those that it holds.
-pub fn expanded_flags(compiler: &Compiler, options: &Options) -> Result<Vec<String>> {
-    let mut flags: Vec<String> = compiler.free_flags(options).map(String::from).collect();
-    let mut at = 0;
-    while let Some(flag) = flags.get(at) {
-        ensure!(flags.len() < 100_000, "its response files hold too many flags");
-        if let Some(file) = flag.strip_prefix('@') {
-            flags.extend(os::split_words(&files::read_text(file.into(), files::MIB)?)?);
-        }
-        at += 1;
-    }
-    Ok(flags)
+    features.map(String::from).or(env::var("PROCESSOR_IDENTIFIER")).unwrap_or_default()
 }

@@ -1,4 +1,10 @@
-//! C source to a cached Python extension, as Triton's builder does it.
+//! Turning C source into a cached Python extension, as Triton's builder does.
+//!
+//! A *module* is the compiled extension. It is found in the cache in two steps, as ccache does it.
+//! Its *key* is all that is known before the compiler runs: the source, the flags and the tools.
+//! Under one key the cache may hold several *builds*, each with a record of its *inputs*: the files
+//! that it read, and the places where it looked for a file in vain. A build whose inputs still hold
+//! is a *hit*; otherwise the module is built, which is a *miss*.
 
 pub mod cache;
 mod compiler;
@@ -9,6 +15,8 @@ pub mod job;
 mod key;
 pub mod prune;
 mod python;
+mod recorder;
 pub mod request;
 mod search;
-mod watch;
+pub mod tool;
+mod tracer;

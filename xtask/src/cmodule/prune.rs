@@ -1,4 +1,4 @@
-//! Listing the module cache, and removing what was used least recently.
+//! Listing the module cache, and *pruning* it: removing the builds that were used least recently.
 
 use std::time::{Duration, SystemTime};
 
@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::cache::{Cache, RECORD};
 use crate::host::lock::Lock;
-use crate::host::{files, stage};
+use crate::host::{files, interrupt, stage};
 use crate::ui;
 
 #[derive(Serialize)]
@@ -16,7 +16,7 @@ use crate::ui;
 pub struct CachedModule {
     pub name: String,
     pub path: Utf8PathBuf,
-    /// With its record.
+    /// The size of the module and its record together.
     pub bytes: u64,
     pub unused_seconds: u64,
     #[serde(skip)]
@@ -31,26 +31,26 @@ pub struct CachedModule {
 pub fn list(cache: &Cache) -> Result<Vec<CachedModule>> {
     let now = SystemTime::now();
     let mut modules = Vec::new();
-    for slot in cache.slots()? {
-        for build in slot.builds() {
-            let entries = files::list(&build.folder).unwrap_or_default();
+    for entry in cache.entries()? {
+        for build in entry.builds() {
+            let contents = files::list(&build.folder).unwrap_or_default();
             let unused = now.duration_since(build.last_used).unwrap_or_default();
             modules.push(CachedModule {
-                name: slot.name.clone(),
-                path: entries
+                name: entry.name.clone(),
+                path: contents
                     .iter()
-                    .find(|entry| entry.name != RECORD && !entry.name.starts_with('.'))
-                    .map_or(&build.folder, |entry| &entry.path)
+                    .find(|file| file.name != RECORD && !file.name.starts_with('.'))
+                    .map_or(&build.folder, |file| &file.path)
                     .clone(),
-                bytes: entries
+                bytes: contents
                     .iter()
-                    .filter_map(|entry| entry.path.metadata().ok())
+                    .filter_map(|file| file.path.metadata().ok())
                     .map(|metadata| metadata.len())
                     .sum(),
                 unused_seconds: unused.as_secs(),
                 unused,
                 build: build.folder,
-                lock: stage::beside(&slot.staging_name(), "lock"),
+                lock: stage::beside(&entry.staging_name(), "lock"),
             });
         }
     }
@@ -68,6 +68,7 @@ pub fn prune(
     let mut total: u64 = modules.iter().map(|module| module.bytes).sum();
     let (mut removed, mut kept) = (Vec::new(), Vec::new());
     for module in modules.into_iter().rev() {
+        interrupt::check()?;
         let is_due = most_bytes.is_some_and(|most| total > most)
             || oldest.is_some_and(|oldest| module.unused > oldest);
         if is_due && remove(&module)? {
@@ -77,17 +78,18 @@ pub fn prune(
             kept.push(module);
         }
     }
-    for slot in cache.slots()? {
-        // What a killed builder left.
-        if let Ok(Some(_lock)) = Lock::try_acquire(&stage::beside(&slot.staging_name(), "lock")) {
-            let _ = std::fs::remove_dir_all(stage::beside(&slot.staging_name(), "new"));
+    for entry in cache.entries()? {
+        // If nobody holds the lock, a staged build was left by a run that was killed.
+        if let Ok(Some(_lock)) = Lock::try_acquire(&stage::beside(&entry.staging_name(), "lock")) {
+            let _ = std::fs::remove_dir_all(stage::beside(&entry.staging_name(), "new"));
         }
-        let _ = std::fs::remove_dir(&slot.folder);
+        let _ = std::fs::remove_dir(&entry.folder);
     }
     kept.reverse();
     Ok((removed, kept))
 }
 
+/// Returns whether the build is gone.
 fn remove(module: &CachedModule) -> Result<bool> {
     let lock = match Lock::try_acquire(&module.lock) {
         // Another prune was faster.

@@ -1,17 +1,19 @@
-//! The interpreter that a module is for, and importing the module in it.
+//! The Python interpreter that a module is built for, and the *trial import* of a new module in it.
+//!
+//! The *launcher* is the program that the user named or that PATH gives. It may be a version manager's
+//! *shim*, which chooses the real interpreter each time it runs.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use crate::formats::digest::Sha256;
-use crate::formats::gather::Gather;
 use crate::host::process::{self, Ending};
 use crate::host::stamp::Stamp;
-use crate::host::{files, os, paths, stage};
+use crate::host::{env, files, os, paths, programs, stage};
 
 #[derive(Serialize, Deserialize)]
 pub struct Python {
@@ -30,15 +32,15 @@ impl Python {
     pub fn find(given: Option<&str>, answers: &Utf8Path) -> Result<Self> {
         let usual = if os::IS_WINDOWS { ["python", "python3"] } else { ["python3", "python"] };
         let launcher = match given {
-            Some(name) => paths::find_program(name).with_context(|| {
+            Some(name) => programs::find(name).with_context(|| {
                 format!("there is no Python `{name}`\npass --python with an interpreter's path")
             })?,
             None => usual
                 .into_iter()
-                .find_map(paths::find_program)
+                .find_map(programs::find)
                 .context("there is no Python on PATH\ninstall it, or pass --python EXE")?,
         };
-        let path = answers.join(format!("{}.json", selection(&launcher)?.prefix(32)));
+        let path = answers.join(format!("{}.json", interpreter_choice(&launcher)?.prefix(32)));
         let known = files::read(&path, files::MIB)
             .ok()
             .and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
@@ -54,10 +56,8 @@ impl Python {
     }
 
     fn ask(launcher: &Utf8Path) -> Result<Self> {
-        let output = process::output(
-            Shell::new()?.cmd(launcher).args(["-S", "-c", include_str!("scripts/describe.py")]),
-            process::SHORT,
-        )?;
+        let (sh, script) = (Shell::new()?, include_str!("scripts/describe.py"));
+        let output = process::output(cmd!(sh, "{launcher} -S -c {script}"), process::SHORT)?;
         let not_python = || {
             format!(
                 "`{launcher}` does not answer as Python 3 does: it {}\n{}\npass --python EXE",
@@ -95,17 +95,13 @@ impl Python {
 
     /// Imports the module in a child process, where a crash or a hang does no harm.
     pub fn check_import(&self, name: &str, module: &Utf8Path, limit: Duration) -> Result<()> {
-        let shell = Shell::new()?;
+        let sh = Shell::new()?;
+        let (python, script) = (&self.executable, include_str!("scripts/load.py"));
         let import = |options: &[&str]| {
-            let command = shell.cmd(&self.executable).args(options).args([
-                "-c",
-                include_str!("scripts/load.py"),
-                name,
-                module.as_str(),
-            ]);
-            process::output(command, limit)
+            process::output(cmd!(sh, "{python} {options...} -c {script} {name} {module}"), limit)
         };
-        // Leaving out `site` is faster, but the module may import a package.
+        // Python starts faster without its installed packages. Only a module that fails then, perhaps
+        // because it imports one, is tried again with them.
         let mut output = import(&["-S", "-I"])?;
         if matches!(output.ending, Ending::Exited(status) if !status.success()) {
             output = import(&[])?;
@@ -145,18 +141,18 @@ impl Python {
 }
 
 /// A digest of what decides which interpreter `launcher` starts.
-fn selection(launcher: &Utf8Path) -> Result<Sha256> {
+fn interpreter_choice(launcher: &Utf8Path) -> Result<Sha256> {
     let above = launcher.ancestors().nth(2).unwrap_or(launcher);
     let mut deciding = vec![launcher.to_path_buf(), above.join("pyvenv.cfg")];
     let mut prefixes = vec!["PYTHONHOME", "_PYTHON"];
-    if is_script(launcher) || launcher.iter().any(|part| part == "shims") {
+    if programs::is_script(launcher) || launcher.iter().any(|part| part == "shims") {
         // A version manager's shim chooses by variables, and by files from here upward.
         prefixes.extend(["PATH", "PYENV_", "ASDF_", "MISE_", "VIRTUAL_ENV", "CONDA_PREFIX"]);
         deciding.push(above.join("version"));
         let starts = [
             Some(paths::absolute(".".into())?),
-            paths::env_var("PYENV_DIR").map(Into::into),
-            paths::env_var("HOME").map(Into::into),
+            env::var("PYENV_DIR").map(Into::into),
+            env::var("HOME").map(Into::into),
         ];
         for folder in starts.iter().flatten().flat_map(|start| start.ancestors()) {
             deciding.extend(
@@ -172,10 +168,6 @@ fn selection(launcher: &Utf8Path) -> Result<Sha256> {
     });
     let variables: std::collections::BTreeMap<_, _> = variables
         .filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix)))
-        .gather();
+        .collect();
     Sha256::of_value(&(stamps, variables))
-}
-
-pub fn is_script(program: &Utf8Path) -> bool {
-    files::read_start(program, 2).is_ok_and(|start| start == b"#!")
 }

@@ -1,4 +1,7 @@
-//! What is to be built.
+//! What the user has asked for: the sources, and the options that they share.
+//!
+//! A source is compiled *in place* if the compiler can read the user's file as it is. Otherwise, as
+//! for stdin or UTF-16, a copy is compiled.
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
@@ -50,17 +53,17 @@ pub struct Source {
     pub text: Vec<u8>,
     /// Absolute. `None` for text from stdin.
     pub file: Option<Utf8PathBuf>,
-    /// Of the file's bytes, if the compiler can read it where it is.
+    /// The digest of the user's file, if that is compiled in place.
     pub in_place: Option<Sha256>,
 }
 
 impl Source {
     pub fn read(path: &Utf8Path, name: Option<&str>, language: Option<Language>) -> Result<Self> {
         if path == "-" {
-            let bytes = files::read_to_limit(std::io::stdin().lock(), "stdin", LARGEST_SOURCE)?;
+            let bytes = files::read_stdin(LARGEST_SOURCE)?;
             return Self::from_text(&bytes, name.unwrap_or(""), language.unwrap_or(Language::C));
         }
-        let bytes = files::read_to_limit(files::open(path)?, path.as_str(), LARGEST_SOURCE)?;
+        let bytes = files::read_regular(path, LARGEST_SOURCE)?;
         let unknown =
             || format!("`{path}` is not named like C or C++ source\nrename it, or pass --language");
         let language = language.or(Language::of_file(path)).with_context(unknown)?;
@@ -94,11 +97,22 @@ impl Source {
         })
     }
 
+    /// The key holds the text as it was read before the build, so the compiler must have read the same.
+    pub fn check_unchanged(&self) -> Result<()> {
+        if let (Some(file), Some(digest)) = (&self.file, self.in_place) {
+            ensure!(
+                files::sha256(file).ok() == Some(digest),
+                "`{file}` changed during the compile"
+            );
+        }
+        Ok(())
+    }
+
     pub fn folder(&self) -> Option<&Utf8Path> {
         self.file.as_deref()?.parent()
     }
 
-    /// For messages.
+    /// The name of the source in messages.
     pub fn label(&self) -> &str {
         self.file.as_deref().map_or("<stdin>", Utf8Path::as_str)
     }

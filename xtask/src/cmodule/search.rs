@@ -1,19 +1,21 @@
-//! Where the compiler looks for headers, libraries and its own programs, in its own words.
+//! The compiler's *search paths*: the folders in which it looks for headers, libraries and its own
+//! programs. We ask the compiler for them, with the flags of the build.
 
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
-use super::compiler::{self, Compilation};
+use super::compiler::{self, Compilation, Compiler};
 use super::request::{Options, all_absolute};
-use crate::host::{files, os, paths, process};
+use crate::host::{env, files, os, paths, process, programs};
 
 #[derive(Default)]
 pub struct SearchPaths {
     /// Searched for `"name"` only, before `headers`.
     pub quoted_headers: Vec<Utf8PathBuf>,
     pub headers: Vec<Utf8PathBuf>,
-    /// Passed over for now, as missing or as a duplicate. Their place in the order is unknown.
+    /// Folders that the compiler ignores for now, because they are missing or are duplicates.
+    /// It does not say where in the order they would come.
     pub ignored_headers: Vec<Utf8PathBuf>,
     /// The `-L` folders, in order.
     pub libraries: Vec<Utf8PathBuf>,
@@ -30,24 +32,18 @@ impl SearchPaths {
         let flags = compiler::preprocessor_flags(options, source, python)?;
         let empty = work.join("empty");
         fs_err::write(&empty, "")?;
-        let shell = Shell::new()?;
-        let ask = |question: &[&str]| {
-            process::output(
-                compiler
-                    .command(&shell)
-                    .args(&flags)
-                    .args(["-w"])
-                    .args(question)
-                    .env("LC_ALL", "C"),
-                process::SHORT,
-            )
-        };
+        let sh = Shell::new()?;
+        sh.set_var("LC_ALL", "C");
+        let Compiler { program, arguments, .. } = compiler;
+        let (flags, language) = (&flags, source.language.name());
+        let verbose =
+            cmd!(sh, "{program} {arguments...} {flags...} -w -E -v -x {language} {empty}");
+        let search_dirs = cmd!(sh, "{program} {arguments...} {flags...} -w -print-search-dirs");
+
         let mut search = Self::given(options)?;
-        search.read_header_paths(
-            &ask(&["-E", "-v", "-x", source.language.name(), empty.as_str()])?.stderr,
-        )?;
+        search.read_header_paths(&process::output(verbose, process::SHORT)?.stderr)?;
         search.place_missing(&compiler::include_folders(options, source, python)?);
-        for line in ask(&["-print-search-dirs"])?.stdout.lines() {
+        for line in process::output(search_dirs, process::SHORT)?.stdout.lines() {
             let Some((kind, list)) = line.split_once(": ") else { continue };
             let folders = std::env::split_paths(list.trim_start_matches('='))
                 .filter_map(|folder| paths::absolute(&Utf8PathBuf::try_from(folder).ok()?).ok());
@@ -58,9 +54,7 @@ impl SearchPaths {
             }
         }
         search.system_libraries.extend(
-            paths::env_folders("LIBRARY_PATH")
-                .iter()
-                .filter_map(|folder| paths::absolute(folder).ok()),
+            env::folders("LIBRARY_PATH").iter().filter_map(|folder| paths::absolute(folder).ok()),
         );
         let mut flags = compiler.free_flags(options).flat_map(|flag| flag.split(','));
         while let Some(flag) = flags.next() {
@@ -71,14 +65,10 @@ impl SearchPaths {
                 .system_libraries
                 .extend(folder.and_then(|folder| paths::absolute(folder.into()).ok()));
         }
-        if !os::IS_WINDOWS {
-            // The linker has these built in.
-            let multiarch = format!("/usr/local/lib/{}-linux-gnu", std::env::consts::ARCH);
-            search.system_libraries.extend(
-                [&multiarch, "/usr/local/lib64", "/usr/local/lib", "/usr/lib64", "/usr/lib"]
-                    .map(Into::into),
-            );
-        }
+        // The linker has these built in, and the compiler does not list them.
+        search
+            .system_libraries
+            .extend(["/usr/local", "/usr"].into_iter().flat_map(os::library_folders));
         Ok(search)
     }
 
@@ -108,17 +98,18 @@ impl SearchPaths {
             {
                 self.ignored_headers.push(paths::absolute(folder.into())?);
             } else if let Some(driver) = line.strip_prefix("COLLECT_GCC=") {
-                self.programs.extend(paths::find_program(driver));
+                self.programs.extend(programs::find(driver));
             } else if let Some((program, _)) =
                 line.strip_prefix(' ').and_then(|command| command.split_once(" -"))
             {
-                self.programs.extend(paths::find_program(program.trim_matches('"')));
+                self.programs.extend(programs::find(program.trim_matches('"')));
             }
         }
         Ok(())
     }
 
-    /// An `-I` folder that does not exist yet will be searched after the one that was given before it.
+    /// Puts each `-I` folder that does not exist yet into its place in the order, which is right after
+    /// the folder that was given before it.
     fn place_missing(&mut self, given: &[Utf8PathBuf]) {
         let mut place = 0;
         for folder in given {

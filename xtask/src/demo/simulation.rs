@@ -1,16 +1,11 @@
-//! What a GPU would have produced: ZLUDA's cache, and profiles with invented times.
+//! The profiles that a GPU would have produced, with invented times.
 
 use std::fmt::Write;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use camino::Utf8Path;
 
-use crate::formats::fatbin;
-use crate::formats::random::Random;
-use crate::formats::switches::split_zluda_version;
-use crate::host::files;
-use crate::host::sqlite::Database;
-use crate::pack::{Pack, zluda_cache};
+use crate::random::Random;
 
 /// The base comes first.
 pub const VARIANTS: [&str; 4] = ["default", "max-ilp", "max-memory-clause", "wave64"];
@@ -50,45 +45,4 @@ pub fn write_profiles(folder: &Utf8Path) -> Result<()> {
         fs_err::write(folder.join(format!("profiles/{variant}.log")), log)?;
     }
     Ok(())
-}
-
-/// Fills `zluda2.db` with the sample packs' objects, as if the delivered library had compiled them.
-pub fn write_cache(folder: &Utf8Path) -> Result<()> {
-    let database = Database::create(&folder.join("zluda2.db"))?;
-    let run = |sql: &str, values: &[&str]| database.run(sql, values, &mut |_| Ok(()));
-    run(
-        "CREATE TABLE modules (id INTEGER PRIMARY KEY, hash TEXT, zluda_version TEXT, device TEXT, backend_key TEXT, binary BLOB)",
-        &[],
-    )?;
-    run("BEGIN", &[])?;
-    let fingerprint = zluda_cache::fingerprint(&folder.join(super::LIBRARY))?;
-    let mut dll = files::open(&folder.join("packs/standin.dll"))?;
-    let fatbins = fatbin::find(&mut dll)?.fatbins;
-    for variant in VARIANTS {
-        let pack = Pack::open(&folder.join("packs").join(variant))?;
-        let header = &pack.manifest.header;
-        let (_, switches) =
-            split_zluda_version(header.zluda.as_deref().context("a sample has no `# zluda` line")?);
-        let (version, attributes) = (
-            format!("standin+{fingerprint}+{switches}"),
-            serde_json::to_string(&header.attributes)?,
-        );
-        for fatbin in &fatbins {
-            let Some((module, ptx)) =
-                pack.manifest.module(fatbin.identity(&mut dll)?.fnv).zip(fatbin.ptx.last())
-            else {
-                continue;
-            };
-            let object: String = fs_err::read(pack.object_path(module))?
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect();
-            let hash = ptx.digests(&mut dll)?.blake3.to_hex();
-            run(
-                "INSERT INTO modules VALUES (NULL, ?, ?, ?, ?, unhex(?))",
-                &[&hash, &version, header.arch.as_str(), &attributes, &object],
-            )?;
-        }
-    }
-    run("COMMIT", &[])
 }

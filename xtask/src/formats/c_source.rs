@@ -1,4 +1,7 @@
-//! The headers that a C file may look for. Conditions are not evaluated, so this is a superset.
+//! Scanning a C file for the headers that it may look for.
+//!
+//! Conditions such as `#ifdef` are not evaluated, so the result may name more headers than the
+//! compiler looks for. A *computed* name is one that a macro supplies, as in `#include CONFIG`.
 
 use memchr::memmem;
 
@@ -16,11 +19,11 @@ pub struct Include {
 #[derive(Default)]
 pub struct Scan {
     pub includes: Vec<Include>,
-    /// It takes a header's name from a macro.
+    /// Whether the file has a computed name.
     pub has_computed_name: bool,
     /// Whatever looks like a header's name in a `#define` or an `#if`.
     pub possible_names: Vec<String>,
-    /// The assembler reads a file, which no compiler reports.
+    /// Whether `.incbin` has the assembler read a file, which no compiler reports as an input.
     pub has_incbin: bool,
 }
 

@@ -1,4 +1,7 @@
-//! AMDGPU code objects: their target, and what their metadata says of each kernel.
+//! An AMDGPU *code object*: the ELF file that holds a module's compiled kernels.
+//!
+//! Its *target* is the GPU that it runs on, such as `gfx1101`. Its *metadata* is a MessagePack note
+//! that lists each kernel with its arguments and the registers and memory that it uses.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -138,7 +141,8 @@ impl fmt::Display for Argument {
 }
 
 impl Kernel {
-    /// What a launch passes. Hidden arguments come and go with the helper code that is linked.
+    /// The arguments that a launch passes. The hidden ones, which the GPU runtime fills in, are left
+    /// out: they depend on which helper code is linked, and so may differ between variants.
     pub fn explicit_arguments(&self) -> Vec<&Argument> {
         self.arguments.iter().filter(|argument| !argument.kind.starts_with("hidden_")).collect()
     }

@@ -1,4 +1,4 @@
-//! The Makefile rule in which gcc and clang list the files that they read.
+//! A *depfile*: the Makefile rule in which gcc, clang or cargo lists the files that a build read.
 
 /// The prerequisites of the first rule. A backslash escapes only a blank, a `#` or a line end,
 /// so Windows paths come through whole.

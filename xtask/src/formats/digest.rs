@@ -1,4 +1,7 @@
-//! The digests that name things: SHA-256 for files, FNV-1a for fatbins and PTX.
+//! The digests that name things, and how they are written as text.
+//!
+//! Files are known by their SHA-256. The pack runtime knows a fatbin or a PTX text by its
+//! *identity*: its length and its FNV-1a, a quick 64-bit hash.
 
 use std::fmt;
 use std::str::FromStr;
@@ -85,31 +88,9 @@ impl Fnv {
     pub const EMPTY: Self = Self(0xcbf2_9ce4_8422_2325);
 
     pub fn update(&mut self, bytes: &[u8]) {
-        let (mut hash, mut at) = (self.0, 0);
-        while at < bytes.len() {
-            hash = (hash ^ bytes[at] as u64).wrapping_mul(0x100_0000_01b3);
-            at += 1;
+        for &byte in bytes {
+            self.0 = (self.0 ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         }
-        self.0 = hash;
-    }
-}
-
-/// For the few maps that are asked millions of times, where the standard hash is the main cost.
-pub type FastMap<K, V> = std::collections::HashMap<K, V, std::hash::BuildHasherDefault<Fnv>>;
-
-impl Default for Fnv {
-    fn default() -> Self {
-        Self::EMPTY
-    }
-}
-
-impl std::hash::Hasher for Fnv {
-    fn write(&mut self, bytes: &[u8]) {
-        self.update(bytes);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
     }
 }
 

@@ -1,4 +1,8 @@
-//! CUDA fatbins: finding them in any file, and reading the PTX in them.
+//! Finding CUDA fatbins in any file, and reading the PTX in them.
+//!
+//! A *fatbin* is the container in which a CUDA program carries one module of GPU code. It has a
+//! header and a row of *entries*. An entry is machine code for an NVIDIA GPU, which is of no use
+//! here, or *PTX*: the portable assembly text that ZLUDA compiles, plain or packed with LZ4 or zstd.
 
 use std::io::{self, Read, Seek, SeekFrom};
 
@@ -63,18 +67,18 @@ pub fn find(file: &mut dyn Source) -> Result<Found> {
     let finder = memchr::memmem::Finder::new(&SIGNATURE);
     let mut found = Found::default();
     let mut buffer = vec![0; CHUNK];
-    let (mut position, mut reach) = (0, CHUNK);
+    let (mut position, mut window_size) = (0, CHUNK);
     while length - position >= SIGNATURE.len() as u64 {
-        let window = &mut buffer[..(length - position).min(reach as u64) as usize];
+        let window = &mut buffer[..(length - position).min(window_size as u64) as usize];
         read_at(file, position, window)?;
         let Some(at) = finder.find(window) else {
             position += (window.len() - (SIGNATURE.len() - 1)) as u64;
-            reach = CHUNK;
+            window_size = CHUNK;
             continue;
         };
         position += at as u64;
-        // Fatbins mostly follow each other closely.
-        reach = 256;
+        // The next fatbin mostly follows closely, so a short read is enough to find it.
+        window_size = 256;
         match read_container(file, position, length) {
             Ok(fatbin) => {
                 position += fatbin.bytes;
@@ -169,6 +173,7 @@ fn section(
     Ok(file.take(bytes))
 }
 
+/// Passes all of `source` to `each`, and fails unless that is `expected` bytes.
 fn for_each_chunk(source: &mut dyn Read, expected: u64, each: &mut dyn FnMut(&[u8])) -> Result<()> {
     let mut buffer = vec![0; expected.min(CHUNK as u64) as usize + 1];
     let mut total = 0;
@@ -204,7 +209,7 @@ impl PtxEntry {
         self.compression.is_some()
     }
 
-    /// Of the text less its final NULs.
+    /// The digests of the PTX text. Like ZLUDA, they leave out the NULs that pad its end.
     pub fn digests(&self, file: &mut dyn Source) -> Result<PtxDigests> {
         let mut identity = Identity { fnv: Fnv::EMPTY, bytes: 0 };
         let mut blake3 = blake3::Hasher::new();

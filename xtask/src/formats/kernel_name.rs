@@ -1,4 +1,8 @@
-//! The ways in which one kernel's name is spelt: mangled, demangled, shortened and decorated.
+//! The ways in which one kernel's name is spelt.
+//!
+//! A code object has the kernel's *symbol*, which for C++ is mangled. Profilers print it demangled,
+//! each in its own style, perhaps without its parameters, or *decorated* with a mark such as `.kd`.
+//! Two spellings are compared by their *normal form*, in which those styles agree.
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
@@ -19,7 +23,8 @@ pub fn without_parameters(name: &str) -> &str {
     without_last_group(name, '(', ')')
 }
 
-/// From the end, since `(anonymous namespace)` may come first.
+/// Drops the bracketed group that ends `name`. The search starts at the end, because a name may
+/// also begin with brackets, as in `(anonymous namespace)::f`.
 fn without_last_group(name: &str, open: char, close: char) -> &str {
     let mut depth = 0;
     for (at, c) in name.char_indices().rev() {
@@ -31,7 +36,7 @@ fn without_last_group(name: &str, open: char, close: char) -> &str {
     name
 }
 
-/// The same for every demangler: no blanks, and `3` for both `3u` and `(unsigned int)3`.
+/// The spelling in which all demanglers agree: no blanks, and `3` for both `3u` and `(unsigned int)3`.
 pub fn normal_form(name: &str) -> String {
     let mut normal = String::with_capacity(name.len());
     let (mut in_word, mut in_number) = (false, false);

@@ -1,9 +1,11 @@
-//! Shared libraries, ELF and PE: what they offer and what they need.
+//! A shared library, in Linux's ELF or Windows' PE format.
+//!
+//! Its *exports* are the symbols that it offers. Its *imports* are those that it needs from other
+//! libraries in order to load.
 
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::gather::Gather;
 use anyhow::{Context, Result, ensure};
 use object::read::elf::ElfFile64;
 use object::{
@@ -115,7 +117,7 @@ impl Library {
     }
 
     pub fn export_names(&self) -> BTreeSet<&str> {
-        self.exports.iter().map(|symbol| &*symbol.name).gather()
+        self.exports.iter().map(|symbol| &*symbol.name).collect()
     }
 
     pub fn supplies(&self, wanted: &Symbol) -> bool {

@@ -1,15 +1,15 @@
-//! LF and CRLF.
+//! Telling Unix line ends (LF) from those of Windows (CRLF), and converting between them.
 
 pub fn has_crlf(bytes: &[u8]) -> bool {
     memchr::memmem::find(bytes, b"\r\n").is_some()
 }
 
-/// Text in which every line ends in CRLF, so that `to_lf` can be undone exactly.
+/// Whether this is text in which every line ends in CRLF, so that `to_lf` can be undone exactly.
 pub fn is_all_crlf(bytes: &[u8]) -> bool {
     is_text(bytes) && to_crlf(&to_lf(bytes)) == bytes
 }
 
-/// Has a line end and no NUL.
+/// Whether this looks like text: it has a line end and no NUL.
 pub fn is_text(bytes: &[u8]) -> bool {
     bytes.contains(&b'\n') && !bytes.contains(&0)
 }

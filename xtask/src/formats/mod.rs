@@ -1,22 +1,19 @@
-//! Bytes in, types out. Nothing here opens a file or starts a process.
+//! The file formats that we read and write: bytes in, types out.
+//!
+//! Nothing here opens a file, starts a process or prints, so all of it can be fuzzed.
 
 pub mod c_source;
 pub mod choices;
 pub mod code_object;
 pub mod depfile;
 pub mod digest;
-#[cfg(any(test, fuzzing))]
-pub mod exercise;
 pub mod fatbin;
-pub mod gather;
 pub mod kernel_name;
 pub mod library;
 pub mod line_ends;
 pub mod manifest;
-pub mod occupancy;
+pub mod patch;
 pub mod profile;
-mod profile_table;
-pub mod random;
 pub mod rust_source;
 pub mod switches;
 pub mod text;

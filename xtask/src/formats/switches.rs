@@ -1,4 +1,7 @@
-//! A set of `D4R_ZLUDA_*` variables, as in `KEY=VALUE,KEY=VALUE`.
+//! A set of *switches*: the `D4R_ZLUDA_*` variables that change how d4r's ZLUDA compiles.
+//!
+//! A set is written `KEY=VALUE,KEY=VALUE`. The pack runtime refuses a pack unless the process has
+//! exactly the switches of its header, leaving aside a few that it does not *compare*.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,4 +1,4 @@
-//! Bytes to text, as editors and PowerShell save it.
+//! Turning the bytes of a file into text, however an editor or PowerShell has saved it.
 
 use std::io::{self, Read};
 

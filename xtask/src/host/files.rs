@@ -1,12 +1,14 @@
-//! Reading, hashing and copying files, in bounded memory.
+//! Reading, hashing, listing and copying files.
+//!
+//! Whatever reads a whole file into memory takes a limit, and refuses a file that is larger.
 
-use std::cell::RefCell;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use fs_err::File;
 
+use super::interrupt;
 use crate::formats::digest::{Hasher, Sha256};
 use crate::formats::text;
 
@@ -19,12 +21,23 @@ pub fn open(path: &Utf8Path) -> Result<File> {
     Ok(File::open(path)?)
 }
 
-/// A whole file, which may be a pipe that the user named.
+/// Reads a whole file, which may also be a pipe that the user named.
 pub fn read(path: &Utf8Path, limit: u64) -> Result<Vec<u8>> {
-    read_to_limit(File::open(path)?, path.as_str(), limit)
+    let owned = path.to_path_buf();
+    let read = move || read_to_limit(File::open(&owned)?, owned.as_str(), limit);
+    if path.is_file() || !path.exists() { read() } else { interrupt::abandoning(read) }
 }
 
-pub fn read_to_limit(source: impl Read, name: &str, limit: u64) -> Result<Vec<u8>> {
+/// Reads a whole file, which must be a regular one.
+pub fn read_regular(path: &Utf8Path, limit: u64) -> Result<Vec<u8>> {
+    read_to_limit(open(path)?, path.as_str(), limit)
+}
+
+pub fn read_stdin(limit: u64) -> Result<Vec<u8>> {
+    interrupt::abandoning(move || read_to_limit(io::stdin().lock(), "stdin", limit))
+}
+
+fn read_to_limit(source: impl Read, name: &str, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(1 << 16);
     source.take(limit + 1).read_to_end(&mut bytes)?;
     ensure!(
@@ -46,32 +59,21 @@ pub fn read_start(path: &Utf8Path, count: u64) -> Result<Vec<u8>> {
     Ok(start)
 }
 
-/// Passes all of `source` to `each`, in pieces small enough to stay in the CPU's cache.
-pub fn for_each_chunk(
-    source: &mut dyn Read,
-    each: &mut dyn FnMut(&[u8]) -> io::Result<()>,
-) -> io::Result<()> {
-    thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 << 10]));
-    BUFFER.with_borrow_mut(|buffer| {
-        loop {
-            match source.read(buffer) {
-                Ok(0) => return Ok(()),
-                Ok(count) => each(&buffer[..count])?,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-    })
-}
-
 /// Copies and hashes in one read.
 pub fn copy_hashing(source: &mut dyn Read, sink: &mut dyn Write) -> io::Result<Sha256> {
+    // Small enough to stay in the processor's cache between the hashing and the writing.
+    let mut source = io::BufReader::with_capacity(256 << 10, source);
     let mut hasher = Hasher::default();
-    for_each_chunk(source, &mut |chunk| {
+    loop {
+        let chunk = source.fill_buf()?;
+        if chunk.is_empty() {
+            return Ok(hasher.finish());
+        }
         hasher.update(chunk);
-        sink.write_all(chunk)
-    })?;
-    Ok(hasher.finish())
+        sink.write_all(chunk)?;
+        let length = chunk.len();
+        source.consume(length);
+    }
 }
 
 pub fn sha256(path: &Utf8Path) -> Result<Sha256> {
@@ -81,7 +83,7 @@ pub fn sha256(path: &Utf8Path) -> Result<Sha256> {
 pub struct DirEntry {
     pub name: String,
     pub path: Utf8PathBuf,
-    /// Of the entry itself: links are not followed.
+    /// The kind of the entry itself: a link is not followed.
     pub kind: std::fs::FileType,
 }
 
@@ -104,7 +106,7 @@ pub fn list(folder: &Utf8Path) -> Result<Vec<DirEntry>> {
     Ok(entries)
 }
 
-/// True for a dangling link too.
+/// Whether anything has this name. Unlike `exists`, it is true of a dangling link too.
 pub fn is_present(path: &Utf8Path) -> bool {
     path.symlink_metadata().is_ok()
 }
@@ -125,7 +127,7 @@ impl Scratch {
     }
 }
 
-/// For a copy that needs no digest: the system may make it without reading the file.
+/// Copies a file whose digest is not needed, which the system may do without reading it.
 pub fn copy_keeping_mtime(from: &Utf8Path, to: &Utf8Path) -> Result<()> {
     let (mut source, mut copy) = (open(from)?.into_file(), File::create_new(to)?.into_file());
     io::copy(&mut source, &mut copy).with_context(|| format!("cannot copy `{from}` to `{to}`"))?;

@@ -1,12 +1,13 @@
-//! A lock between processes. The system releases it when its holder dies.
+//! A lock between processes, which is a locked file of its own.
+//!
+//! The system releases it when its holder dies, so a killed run blocks nobody.
 
 use std::fs::{File, TryLockError};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::{os, process};
+use super::{interrupt, os};
 use crate::ui;
 
 /// Its file is removed on drop, so that a run leaves nothing behind.
@@ -18,19 +19,20 @@ pub struct Lock {
 impl Lock {
     /// Waits for the lock, and says so if `what` is in use.
     pub fn acquire(path: &Utf8Path, what: &str) -> Result<Self> {
-        let mut told = false;
+        if let Some(lock) = Self::try_acquire(path)? {
+            return Ok(lock);
+        }
+        ui::note(format_args!("waiting for another run that is using {what}"));
         loop {
+            interrupt::check()?;
+            std::thread::sleep(interrupt::POLL);
             if let Some(lock) = Self::try_acquire(path)? {
                 return Ok(lock);
             }
-            if !std::mem::replace(&mut told, true) {
-                ui::progress(format_args!("waiting for another run that is using {what}"));
-            }
-            process::check_interrupt()?;
-            std::thread::sleep(Duration::from_millis(10));
         }
     }
 
+    /// `None` if another process holds the lock.
     pub fn try_acquire(path: &Utf8Path) -> Result<Option<Self>> {
         loop {
             let file =
@@ -39,7 +41,7 @@ impl Lock {
                 Err(TryLockError::WouldBlock) => return Ok(None),
                 result => result.with_context(|| format!("cannot lock `{path}`"))?,
             }
-            // The last holder may have removed the file that we opened.
+            // If the last holder removed the file after we opened it, our lock excludes nobody.
             if os::is_still_at(&file, path) {
                 return Ok(Some(Self { file: Some(file), path: path.into() }));
             }

@@ -1,15 +1,22 @@
-//! The machine: files, paths, locks, staging, processes and threads.
+//! The machine that we run on: its files, paths, locks, processes and threads.
+//!
+//! Nothing here knows of ZLUDA, packs or Python. `os` is `unix.rs` or `windows.rs`, and holds the
+//! system calls that differ between the two.
 
+pub mod env;
 pub mod files;
-pub mod findings;
 pub mod git;
+pub mod interrupt;
 pub mod lock;
+pub mod numbered;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 pub mod os;
 pub mod parallel;
 pub mod paths;
+pub mod problems;
 pub mod process;
-pub mod sqlite;
+pub mod programs;
+pub mod project;
 pub mod stage;
 pub mod stamp;

@@ -1,31 +1,24 @@
-//! Running other programs: with a time limit, and without leaving any of their children behind.
+//! Running a command with what xshell lacks: a time limit, and an end to its whole process tree.
+//!
+//! Commands are written with xshell's `cmd!` and handed to [`read`], [`output`] or [`stream`].
+//! A command's *process tree* is the program and everything that it starts.
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::interrupt;
 use super::os::ProcessTree;
 
-/// For a program that should answer at once.
+/// The time limit for a program that should answer at once.
 pub const SHORT: Duration = Duration::from_secs(120);
+/// How long a program that we stop early gets to remove its own temporary files.
+const GRACE: Duration = Duration::from_secs(2);
 const LONGEST_LINE: u64 = 1 << 20;
 const MOST_OUTPUT: usize = 64 << 20;
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
-/// From now on Ctrl-C and SIGTERM make `check_interrupt` fail, in place of ending the process.
-pub fn catch_interrupts() -> Result<()> {
-    ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed)).context("cannot catch Ctrl-C")
-}
-
-pub fn check_interrupt() -> Result<()> {
-    ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted by Ctrl-C or a signal");
-    Ok(())
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stream {
@@ -57,10 +50,12 @@ impl std::fmt::Display for Ending {
 /// Runs a command and passes on each line that it prints, line end included.
 /// However it ends, every process that it started has ended too.
 pub fn stream(
-    mut command: Command,
+    command: impl Into<Command>,
     limit: Duration,
     on_line: &mut dyn FnMut(Stream, &[u8]) -> Result<()>,
 ) -> Result<Ending> {
+    interrupt::check()?;
+    let mut command = command.into();
     let program = command.get_program().to_string_lossy().into_owned();
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let (mut tree, stdout, stderr) =
@@ -72,25 +67,28 @@ pub fn stream(
     let start = Instant::now();
     let mut pause = Duration::from_micros(50);
     let ending = loop {
-        match lines.recv_timeout(Duration::from_millis(20)) {
+        match lines.recv_timeout(interrupt::POLL) {
             Ok((stream, line)) => on_line(stream, &line)?,
             Err(RecvTimeoutError::Timeout) => {}
-            // The pipes close just before a process ends, unless it closed them itself.
+            // Mostly the process is about to end, so look again soon. But it may have closed its
+            // pipes and gone on, so look less and less often.
             Err(RecvTimeoutError::Disconnected) => {
                 std::thread::sleep(pause);
-                pause = (pause * 2).min(Duration::from_millis(20));
+                pause = (pause * 2).min(interrupt::POLL);
             }
         }
         if let Some(status) = tree.try_wait()? {
             break Ending::Exited(status);
         }
-        check_interrupt()?;
-        if start.elapsed() >= limit {
+        if interrupt::check().is_err() || start.elapsed() >= limit {
+            tree.ask_to_end(GRACE);
             break Ending::TimedOut(limit);
         }
     };
     drop(tree);
-    // A server that left the tree may hold the pipes open, so do not wait for their end.
+    interrupt::check()?;
+    // Take what is still in the pipes. A server that has left the tree may hold them open and go on
+    // writing, so both the wait and the amount are bounded.
     let mut unread: usize = 4 << 20;
     while unread > 0
         && let Ok((stream, line)) = lines.recv_timeout(Duration::from_secs(1))
@@ -101,6 +99,7 @@ pub fn stream(
     Ok(ending)
 }
 
+/// Sends each line of a pipe to `lines`, from a thread of its own.
 fn forward(
     pipe: Box<dyn Read + Send>,
     stream: Stream,
@@ -128,7 +127,7 @@ pub struct Output {
 /// Runs a command and keeps what it prints, whether it succeeds or not.
 pub fn output(command: impl Into<Command>, limit: Duration) -> Result<Output> {
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    let ending = stream(command.into(), limit, &mut |stream, line| {
+    let ending = stream(command, limit, &mut |stream, line| {
         let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
         ensure!(kept.len() < MOST_OUTPUT, "a program printed more than 64 MiB");
         kept.extend(line);
@@ -150,6 +149,7 @@ pub fn read(command: impl Into<Command>) -> Result<String> {
     Ok(output.stdout.trim_end().to_string())
 }
 
+/// The program and its arguments.
 pub fn words(command: &Command) -> Vec<String> {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     words.map(|word| word.to_string_lossy().into_owned()).collect()

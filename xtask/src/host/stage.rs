@@ -1,8 +1,11 @@
 //! Stage, then publish: the one way in which results reach their place.
 //!
-//! A result for `DIR/NAME` is built in `DIR/.NAME.xtask-new`, under the lock
-//! `DIR/.NAME.xtask-lock`. Where folders cannot be swapped in one step, the old result
-//! passes through `DIR/.NAME.xtask-old`. The next run clears or restores what a killed one left.
+//! To *stage* a result is to build it under a hidden name beside its destination. To *publish* it
+//! is to rename it into place, so that nobody ever sees half of it.
+//!
+//! A folder for `DIR/NAME` is staged in `DIR/.NAME.xtask-new`, under the lock
+//! `DIR/.NAME.xtask-lock`. Where two folders cannot be swapped in one step, the old result passes
+//! through `DIR/.NAME.xtask-old`. The next run clears or restores what a killed one left.
 
 use std::io::{self, Write};
 
@@ -12,6 +15,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::lock::Lock;
 use super::{files, os};
 
+/// A folder that is being staged. Unless it is published, it is removed on drop.
 pub struct Stage {
     destination: Utf8PathBuf,
     new: Utf8PathBuf,
@@ -29,20 +33,7 @@ pub fn beside(destination: &Utf8Path, purpose: &str) -> Utf8PathBuf {
 impl Stage {
     /// Waits until no other run stages for `destination`, which must be absolute.
     pub fn begin(destination: &Utf8Path) -> Result<Self> {
-        let prepare = || -> Result<_> {
-            let parents = NewFolders::above(destination)?;
-            Ok((Lock::acquire(&beside(destination, "lock"), &format!("`{destination}`"))?, parents))
-        };
-        // Another run may take an empty parent away at this very moment.
-        let is_gone = |error: &anyhow::Error| {
-            error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::NotFound)
-        };
-        let (lock, parents) = (0..20)
-            .map(|_| prepare())
-            .find(|result| !result.as_ref().is_err_and(is_gone))
-            .unwrap_or_else(prepare)?;
+        let (lock, parents) = lock_destination(destination)?;
         let stage = Self {
             destination: destination.into(),
             new: beside(destination, "new"),
@@ -100,6 +91,27 @@ impl Stage {
     }
 }
 
+/// Makes the folders above `destination`, and takes its lock.
+fn lock_destination(destination: &Utf8Path) -> Result<(Lock, NewFolders)> {
+    let attempt = || -> Result<(Lock, NewFolders)> {
+        let parents = NewFolders::above(destination)?;
+        Ok((Lock::acquire(&beside(destination, "lock"), &format!("`{destination}`"))?, parents))
+    };
+    // A run that fails removes the empty folders that it made, perhaps just when we need them.
+    let lost_its_folder = |error: &anyhow::Error| {
+        error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::NotFound)
+    };
+    for _ in 0..20 {
+        match attempt() {
+            Err(error) if lost_its_folder(&error) => {}
+            result => return result,
+        }
+    }
+    attempt()
+}
+
 impl Drop for Stage {
     fn drop(&mut self) {
         let _ = std::fs::remove_dir_all(&self.new);
@@ -148,7 +160,7 @@ impl StagedFile {
         let folder =
             destination.parent().filter(|folder| !folder.as_str().is_empty()).unwrap_or(".".into());
         let write = || -> io::Result<tempfile::TempPath> {
-            // Opened by us, since tempfile's own files are private to their owner.
+            // We create the file ourselves, since only its owner could read one that tempfile made.
             let mut file = tempfile::Builder::new()
                 .prefix(".xtask-")
                 .make_in(folder, |path| std::fs::File::create_new(path))?;

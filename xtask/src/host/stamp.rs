@@ -1,4 +1,8 @@
-//! What the file system says about a file, as a cheap sign that it is unchanged.
+//! A cheap sign that a file is unchanged, which spares reading it.
+//!
+//! A file's *stamp* is its size, its inode and two times. The *mtime* is when it was written, but
+//! tools such as tar set it back. The *ctime* is when anything about it changed, and no program can
+//! set it. Windows has no ctime, so there a stamp never stands for the content.
 
 use std::fs::Metadata;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -16,13 +20,13 @@ const SECOND: i64 = 1_000_000_000;
 pub struct Stamp {
     pub size: u64,
     pub modified: i64,
-    /// The ctime, which no program can set back. Windows gives only the mtime.
+    /// The ctime, or on Windows the mtime again.
     pub changed: i64,
     inode: u64,
 }
 
 impl Stamp {
-    /// Follows links.
+    /// The stamp of what `path` leads to, or `None` if there is nothing.
     pub fn read(path: &Utf8Path) -> Option<Self> {
         path.metadata().ok().map(|metadata| Self::of(&metadata))
     }
@@ -41,7 +45,8 @@ impl Stamp {
         self.changed.saturating_add(rounding) >= time && self.changed < now() + 2 * SECOND
     }
 
-    /// Whether any later write is sure to give another stamp. Within one clock tick it is not.
+    /// Whether any later write is sure to give another stamp. That is not so for a file that has
+    /// only just been written: a second write within the same tick of the clock gets the same times.
     pub fn is_conclusive(&self) -> bool {
         os::HAS_CHANGE_TIME && !self.changed_since(now() - SECOND / 50)
     }

@@ -1,10 +1,11 @@
-//! What differs on Unix. `windows.rs` has the same items.
+//! The system calls that differ on Unix. `windows.rs` has the same items.
 
 use std::fs::{File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStderr, ChildStdout, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
@@ -12,12 +13,36 @@ use rustix::fs::{CWD, RenameFlags, StatVfsMountFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
-use super::paths::env_var;
+use super::{env, interrupt};
 
 pub const IS_WINDOWS: bool = false;
 pub const HAS_CHANGE_TIME: bool = true;
 /// The variable that tells the loader where libraries are.
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+
+/// From now on an interrupt sets our flag, in place of ending the process.
+pub fn catch_interrupts() -> Result<()> {
+    extern "C" fn handler(_signal: libc::c_int) {
+        interrupt::request();
+    }
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        // SAFETY: the handler only stores to an atomic, which a signal handler may do.
+        unsafe {
+            let earlier = libc::signal(signal, handler as *const () as libc::sighandler_t);
+            // Under `nohup`, a run is meant to outlive its terminal.
+            if signal == libc::SIGHUP && earlier == libc::SIG_IGN {
+                libc::signal(signal, libc::SIG_IGN);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The folders below `prefix`, such as `/usr`, in which the usual distributions keep libraries.
+pub fn library_folders(prefix: &str) -> Vec<Utf8PathBuf> {
+    let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
+    [&multiarch, "lib64", "lib"].map(|folder| Utf8Path::new(prefix).join(folder)).into()
+}
 
 pub fn change_time_and_inode(metadata: &Metadata) -> Option<(i64, u64)> {
     Some((
@@ -30,14 +55,10 @@ fn is_same_file(a: io::Result<Metadata>, b: io::Result<Metadata>) -> bool {
     matches!((a, b), (Ok(a), Ok(b)) if (a.dev(), a.ino()) == (b.dev(), b.ino()))
 }
 
-/// For resolved paths. Inodes see through bind mounts and case-blind file systems.
+/// Whether two resolved paths name one thing. Comparing inodes also tells that through a bind
+/// mount, and on a file system that ignores case.
 pub fn is_same_place(a: &Utf8Path, b: &Utf8Path) -> bool {
     a == b || is_same_file(a.metadata(), b.metadata())
-}
-
-/// Whether the file is known to have no other hard link.
-pub fn has_one_name(metadata: &Metadata) -> bool {
-    metadata.nlink() == 1
 }
 
 pub fn is_executable(permissions: &Permissions) -> bool {
@@ -76,7 +97,8 @@ pub fn is_still_at(file: &File, path: &Utf8Path) -> bool {
     is_same_file(file.metadata(), path.metadata())
 }
 
-/// Removed while it is locked, so that a waiter can tell that it has the wrong file.
+/// Removes the file before it unlocks it. A waiter that then gets the lock sees, by `is_still_at`,
+/// that it must open the file anew.
 pub fn release_lock_file(file: File, path: &Utf8Path) {
     let _ = std::fs::remove_file(path);
     drop(file);
@@ -93,7 +115,9 @@ pub fn is_noexec(folder: &Utf8Path) -> bool {
 }
 
 pub fn user_cache_folder() -> Option<Utf8PathBuf> {
-    env_var("XDG_CACHE_HOME").or_else(|| Some(env_var("HOME")? + "/.cache")).map(Utf8PathBuf::from)
+    env::var("XDG_CACHE_HOME")
+        .or_else(|| Some(env::var("HOME")? + "/.cache"))
+        .map(Utf8PathBuf::from)
 }
 
 /// Splits a command at blanks, with a shell's quotes and none of its expansions.
@@ -113,14 +137,15 @@ pub fn quote(word: &str) -> String {
 /// A process and all that it starts. They are killed on drop, and when we are killed.
 pub struct ProcessTree {
     child: Child,
-    /// Leads the process group, and kills it when its input ends, which our death brings about.
+    /// A shell that leads the process group and waits on a pipe from us. However we end, even by
+    /// SIGKILL, that pipe closes, and the shell then kills the group.
     guard: Child,
 }
 
 impl ProcessTree {
     pub fn spawn(mut command: Command) -> io::Result<(Self, ChildStdout, ChildStderr)> {
         let mut guard = Command::new("/bin/sh")
-            .args(["-c", "read _; kill -s KILL 0"])
+            .args(["-c", "trap '' TERM; read _; kill -s KILL 0"])
             .env_clear()
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -138,12 +163,21 @@ impl ProcessTree {
     pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
         self.child.try_wait()
     }
+
+    /// Sends SIGTERM to the group, and waits up to `grace` for the first process to end.
+    pub fn ask_to_end(&mut self, grace: Duration) {
+        let _ = rustix::process::kill_process_group(Pid::from_child(&self.guard), Signal::TERM);
+        let asked = Instant::now();
+        while matches!(self.child.try_wait(), Ok(None)) && asked.elapsed() < grace {
+            std::thread::sleep(interrupt::POLL);
+        }
+    }
 }
 
 impl Drop for ProcessTree {
     fn drop(&mut self) {
         let _ = rustix::process::kill_process_group(Pid::from_child(&self.guard), Signal::KILL);
-        // It may have moved to a group of its own, as `timeout` does.
+        // The child may have moved to a group of its own, as `timeout` does.
         if matches!(self.child.try_wait(), Ok(None)) {
             let _ = rustix::process::kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         }

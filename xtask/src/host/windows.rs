@@ -1,4 +1,4 @@
-//! What differs on Windows. `unix.rs` has the same items.
+//! The system calls that differ on Windows. `unix.rs` has the same items.
 
 use std::fs::{File, Metadata, Permissions};
 use std::io;
@@ -6,12 +6,11 @@ use std::os::windows::fs::OpenOptionsExt;
 use std::process::{ChildStderr, ChildStdout, Command, ExitStatus};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use process_wrap::std::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
 
-use super::files;
-use super::paths::env_var;
+use super::{env, files, interrupt};
 
 pub const IS_WINDOWS: bool = true;
 pub const HAS_CHANGE_TIME: bool = false;
@@ -21,19 +20,25 @@ pub const LIBRARY_PATH: &str = "PATH";
 const SHARE_READ_AND_WRITE: u32 = 3;
 const SHARING_VIOLATION: i32 = 32;
 
+/// From now on an interrupt sets our flag, in place of ending the process.
+pub fn catch_interrupts() -> Result<()> {
+    ctrlc::set_handler(interrupt::request).context("cannot catch Ctrl-C")
+}
+
+/// Windows has no folders that every linker searches.
+pub fn library_folders(_prefix: &str) -> Vec<Utf8PathBuf> {
+    Vec::new()
+}
+
 pub fn change_time_and_inode(_metadata: &Metadata) -> Option<(i64, u64)> {
     None
 }
 
-/// For resolved paths. A long one keeps its `\\?\`, which its short ancestors lose.
+/// Whether two resolved paths name one thing. `\\?\` is ignored, since a long path has it and the
+/// short ancestors of that path do not.
 pub fn is_same_place(a: &Utf8Path, b: &Utf8Path) -> bool {
     let name = |path: &Utf8Path| path.as_str().trim_start_matches(r"\\?\").to_lowercase();
     name(a) == name(b)
-}
-
-/// Whether the file is known to have no other hard link.
-pub fn has_one_name(_metadata: &Metadata) -> bool {
-    false
 }
 
 pub fn is_executable(_permissions: &Permissions) -> bool {
@@ -64,7 +69,7 @@ pub fn check_not_in_use(folder: &Utf8Path) -> Result<()> {
     Ok(())
 }
 
-/// Opened so that nobody can delete it meanwhile.
+/// Opens the file so that nobody can delete it while we have it open.
 pub fn open_lock_file(path: &Utf8Path) -> io::Result<File> {
     let open = || {
         File::options()
@@ -125,7 +130,7 @@ pub fn is_noexec(_folder: &Utf8Path) -> bool {
 }
 
 pub fn user_cache_folder() -> Option<Utf8PathBuf> {
-    env_var("LOCALAPPDATA").map(Utf8PathBuf::from)
+    env::var("LOCALAPPDATA").map(Utf8PathBuf::from)
 }
 
 /// Splits a command at blanks outside double quotes. Backslashes belong to paths.
@@ -165,4 +170,7 @@ impl ProcessTree {
         }
         child.try_wait()
     }
+
+    /// Windows has no such request, but Ctrl-C has reached every process of the console already.
+    pub fn ask_to_end(&mut self, _grace: Duration) {}
 }

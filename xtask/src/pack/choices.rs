@@ -1,4 +1,6 @@
-//! Which variant each module is to come from.
+//! The *choices* of a merge: which variant each module is to come from.
+//!
+//! In a file, a module may be named by its id or by one of its kernels. Here that becomes an id.
 
 use std::collections::BTreeMap;
 
@@ -22,9 +24,9 @@ fn read_pairs(path: &Utf8Path) -> Result<Vec<(String, String)>> {
 pub fn read(path: &Utf8Path, base: &Pack) -> Result<Choices> {
     let pairs = read_pairs(path)?;
     let known_id = |key: &str| key.parse().ok().filter(|id| base.manifest.entries.contains_key(id));
-    // Names cost a read of every object's metadata, which a file of ids does not need.
-    let names = pairs.iter().any(|(key, _)| known_id(key).is_none());
-    let index = if names { KernelIndex::of(base)? } else { KernelIndex::default() };
+    // Finding a kernel by name means reading every object's metadata, so a file of ids skips that.
+    let has_names = pairs.iter().any(|(key, _)| known_id(key).is_none());
+    let index = if has_names { KernelIndex::of(base)? } else { KernelIndex::default() };
 
     let mut choices = Choices::new();
     for (key, folder) in pairs {

@@ -1,4 +1,7 @@
-//! What has to agree between a base and a variant.
+//! What has to agree between a base and a variant, so that a merge cannot change any result.
+//!
+//! Besides its switches, a pack's header has *attributes*: the JSON in which ZLUDA notes how it
+//! compiled. A switch or an attribute may differ only if it is *allowed* to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -8,7 +11,6 @@ use anyhow::{Result, bail, ensure};
 use super::Pack;
 use crate::formats::code_object::Kernel;
 use crate::formats::digest::FatbinId;
-use crate::formats::gather::Gather;
 use crate::formats::switches::{self, Switches, split_zluda_version};
 use crate::ui;
 
@@ -26,7 +28,7 @@ impl Allowed {
     pub fn with(keys: &[String]) -> Self {
         let keys =
             keys.iter().map(String::as_str).chain([switches::SCHED_STRATEGY, switches::WAVE64]);
-        Self(keys.map(setting).gather())
+        Self(keys.map(setting).collect())
     }
 
     fn differences<V: PartialEq + Display>(
@@ -34,7 +36,7 @@ impl Allowed {
         base: &BTreeMap<String, V>,
         variant: &BTreeMap<String, V>,
     ) -> Vec<String> {
-        let keys: BTreeSet<&String> = base.keys().chain(variant.keys()).gather();
+        let keys: BTreeSet<&String> = base.keys().chain(variant.keys()).collect();
         let state = |key: &str, value: Option<&V>| {
             value.map_or(format!("no {key}"), |value| format!("{key}={value}"))
         };
@@ -84,7 +86,7 @@ pub fn check_header(base: &Pack, variant: &Pack, allowed: &Allowed) -> Result<()
         problems.push("make both packs from one DLL with one ZLUDA build, for one GPU".into());
     }
     problems.extend(allowed.switch_differences(&ours.switches, &theirs.switches));
-    let attributes = |pack: &Pack| pack.manifest.header.attributes.clone().into_iter().gather();
+    let attributes = |pack: &Pack| pack.manifest.header.attributes.clone().into_iter().collect();
     problems
         .extend(allowed.differences::<serde_json::Value>(&attributes(base), &attributes(variant)));
     ensure!(
@@ -115,7 +117,7 @@ pub fn check_entry(base: &Pack, variant: &Pack, id: FatbinId, allowed: &Allowed)
         (Some(a), Some(b)) if a.ptx != b.ptx => {
             format!("its PTX (hash and size) is {}, and the base's is {}\n{remake}", b.ptx, a.ptx)
         }
-        // A merged pack's header says nothing of the modules that it took from elsewhere.
+        // If the variant is itself a merge, the module's switches are in its note, not the header.
         _ => match variant.manifest.notes.get(&id) {
             Some(note) => {
                 allowed.switch_differences(&base.manifest.header.switches, note).join("\n")
@@ -134,9 +136,9 @@ pub fn check_entry(base: &Pack, variant: &Pack, id: FatbinId, allowed: &Allowed)
 
 /// A launch must find the same kernels, and pass them the same arguments.
 pub fn check_kernels(base: &[Kernel], variant: &[Kernel]) -> Result<()> {
-    let by_name = |kernels| -> BTreeMap<&str, &Kernel> {
-        <[Kernel]>::iter(kernels).map(|kernel| (&*kernel.name, kernel)).gather()
-    };
+    fn by_name(kernels: &[Kernel]) -> BTreeMap<&str, &Kernel> {
+        kernels.iter().map(|kernel| (&*kernel.name, kernel)).collect()
+    }
     let (ours, theirs) = (by_name(base), by_name(variant));
     let mut problems = Vec::new();
     for (name, kernel) in &ours {

@@ -1,15 +1,17 @@
-//! What each kernel of a pack uses, and how that differs between two packs.
+//! A kernel's *figures*: the registers, memory and code size that it takes, and its occupancy.
+//!
+//! They are read from a pack's code objects, and compared between two packs. A *spill* is a value
+//! that the compiler had to keep in memory for want of a register.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
+use super::occupancy::occupancy;
 use super::{LARGEST_OBJECT, Pack};
 use crate::formats::code_object;
 use crate::formats::digest::{FatbinId, Sha256};
-use crate::formats::gather::Gather;
-use crate::formats::occupancy::occupancy;
 use crate::host::{files, parallel};
 
 #[derive(Serialize)]
@@ -65,9 +67,9 @@ impl KernelFigures {
 pub fn inspect(pack: &Pack) -> Result<Vec<ModuleFigures>> {
     let header = &pack.manifest.header;
     let modules: Vec<_> = pack.manifest.modules().collect();
-    parallel::try_map(&modules, |&(id, module)| {
+    parallel::map_with_progress("Reading", &modules, |&(id, module)| {
         let path = pack.object_path(module);
-        let bytes = files::read_to_limit(files::open(&path)?, path.as_str(), LARGEST_OBJECT)?;
+        let bytes = files::read_regular(&path, LARGEST_OBJECT)?;
         let read = || -> Result<Vec<KernelFigures>> {
             ensure!(
                 Sha256::of(&bytes) == module.sha256,
@@ -136,8 +138,8 @@ fn paired<'a, T, K: Ord + Clone>(
     key: fn(&T) -> K,
 ) -> Vec<(K, Option<&'a T>, Option<&'a T>)> {
     let [a, b] =
-        [a, b].map(|list| list.iter().map(|item| (key(item), item)).gather::<BTreeMap<_, _>>());
-    let keys: BTreeSet<&K> = a.keys().chain(b.keys()).gather();
+        [a, b].map(|list| list.iter().map(|item| (key(item), item)).collect::<BTreeMap<_, _>>());
+    let keys: BTreeSet<&K> = a.keys().chain(b.keys()).collect();
     keys.into_iter().map(|key| (key.clone(), a.get(key).copied(), b.get(key).copied())).collect()
 }
 

@@ -1,4 +1,7 @@
 //! Finding a pack's kernels by the names that people and profilers use.
+//!
+//! One name may mean several kernels: two modules may have the same symbol, and a short name fits
+//! every instance of a C++ template.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -33,7 +36,7 @@ pub struct KernelIndex {
 impl KernelIndex {
     pub fn of(pack: &Pack) -> Result<Self> {
         let modules: Vec<_> = pack.manifest.modules().collect();
-        let kernels = parallel::try_map(&modules, |(id, module)| {
+        let kernels = parallel::map(&modules, |(id, module)| {
             let kernels = pack.kernels(module)?.into_iter();
             Ok(kernels
                 .map(|kernel| KernelId { module: *id, symbol: kernel.name })

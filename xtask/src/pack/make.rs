@@ -1,22 +1,23 @@
 //! Making packs from a DLL's fatbins and the objects that ZLUDA compiled for them.
+//!
+//! ZLUDA's cache knows an object by the BLAKE3 of its PTX, and a pack knows it by the id of its
+//! fatbin. Reading the DLL gives both, and so ties the two together.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
-use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use serde::Serialize;
 
+use super::dll::Dll;
 use super::output::{Output, StagedPack};
 use super::zluda_cache::{Cache, Variant};
-use super::{MISSING, MODULES};
+use super::{MISSING, MODULES, MadePack};
 use crate::formats::code_object::{self, GpuArch};
-use crate::formats::digest::{Identity, Sha256};
-use crate::formats::fatbin::{self, Damage, Fatbin, PtxDigests};
+use crate::formats::digest::Sha256;
 use crate::formats::manifest::{self, Entry, Manifest, Module};
 use crate::formats::switches::Switches;
-use crate::host::{files, parallel};
+use crate::host::interrupt;
 use crate::ui;
 
 pub struct Selection {
@@ -99,99 +100,6 @@ pub fn select<'a>(
     Ok(named.collect())
 }
 
-pub struct Dll {
-    name: String,
-    sha256: Sha256,
-    fatbins: Vec<HashedFatbin>,
-    pub damaged: Vec<Damage>,
-}
-
-struct HashedFatbin {
-    identity: Identity,
-    has_ptx: bool,
-    /// The entries that could be read.
-    ptx: Vec<PtxDigests>,
-}
-
-impl Dll {
-    pub fn scan(path: &Utf8Path) -> Result<Self> {
-        let (found, sha256) = parallel::join(|| Self::read_fatbins(path), || files::sha256(path));
-        let (fatbins, damaged) = found?;
-        let name = path.file_name().unwrap_or("").replace(char::is_control, " ");
-        Ok(Self { name, sha256: sha256?, fatbins, damaged })
-    }
-
-    fn read_fatbins(path: &Utf8Path) -> Result<(Vec<HashedFatbin>, Vec<Damage>)> {
-        let fatbin::Found { fatbins, mut damaged } =
-            fatbin::find(&mut files::open(path)?).with_context(|| format!("`{path}`"))?;
-        if fatbins.is_empty() {
-            let damage: String = damaged
-                .iter()
-                .take(5)
-                .map(|damage| {
-                    format!("\nthe one at byte {} is damaged: {}", damage.offset, damage.problem)
-                })
-                .collect();
-            bail!(
-                "`{path}` holds no whole CUDA fatbin{damage}\nname the library whose kernels ZLUDA compiled"
-            );
-        }
-        let large = Mutex::new(());
-        let hashed = parallel::try_map(&fatbins, |fatbin| hash(path, fatbin, &large))?;
-        let (fatbins, damage): (Vec<_>, Vec<Vec<_>>) = hashed.into_iter().unzip();
-        damaged.extend(damage.into_iter().flatten());
-        Ok((fatbins, damaged))
-    }
-
-    pub fn fatbin_count(&self) -> usize {
-        self.fatbins.len()
-    }
-
-    pub fn ptx_count(&self) -> usize {
-        self.fatbins.iter().map(|fatbin| fatbin.ptx.len()).sum()
-    }
-}
-
-fn hash(
-    path: &Utf8Path,
-    fatbin: &Fatbin,
-    large: &Mutex<()>,
-) -> Result<(HashedFatbin, Vec<Damage>)> {
-    let mut file = fs_err::File::open(path)?;
-    let (mut ptx, mut damaged) = (Vec::new(), Vec::new());
-    for entry in &fatbin.ptx {
-        // One large text at a time keeps memory low on any number of cores.
-        let _turn =
-            (entry.is_compressed() && entry.bytes > 4 * files::MIB).then(|| parallel::lock(large));
-        match entry.digests(&mut file) {
-            Ok(digests) => ptx.push(digests),
-            Err(error) => damaged.push(Damage {
-                offset: fatbin.offset,
-                problem: format!("a PTX entry cannot be read: {error:#}"),
-            }),
-        }
-    }
-    Ok((
-        HashedFatbin {
-            identity: fatbin.identity(&mut file)?,
-            has_ptx: !fatbin.ptx.is_empty(),
-            ptx,
-        },
-        damaged,
-    ))
-}
-
-#[derive(Serialize)]
-pub struct MadePack {
-    pub path: Utf8PathBuf,
-    pub arch: GpuArch,
-    pub switches: String,
-    pub modules: usize,
-    pub empty: usize,
-    /// Fatbins with PTX for which the cache has no object.
-    pub missing: usize,
-}
-
 /// Stages every pack before it publishes the first.
 pub fn make(
     dll: &Dll,
@@ -233,6 +141,7 @@ fn fill(
     let mut missing = String::new();
     let mut seen = HashMap::new();
     for (index, fatbin) in dll.fatbins.iter().enumerate() {
+        interrupt::check()?;
         let id = fatbin.identity.fnv;
         if let Some(earlier) = seen.insert(id, fatbin.identity) {
             ensure!(
@@ -250,7 +159,7 @@ fn fill(
         let module = match compiled {
             Some((ptx, row)) => {
                 let read = || -> Result<Vec<u8>> {
-                    let object = cache.object(row)?;
+                    let object = cache.object(*row)?;
                     code_object::check_target(&*object, &manifest.header.arch)?;
                     code_object::kernels(&*object)?;
                     Ok(object)

@@ -1,15 +1,18 @@
 //! Building one pack from a base and its variants.
+//!
+//! A [`Plan`] says where each module comes from, and is made from the manifests alone. Carrying it
+//! out checks every object, and writes the pack.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
+use super::Pack;
 use super::choices::Choices;
 use super::compatibility::{self, Allowed};
 use super::objects::{self, Placement};
 use super::output::Output;
-use super::{MODULES, Pack};
 use crate::formats::digest::{FatbinId, Sha256};
 use crate::formats::manifest::{HeaderLine, Manifest, Module};
 use crate::host::parallel;
@@ -60,14 +63,18 @@ pub fn plan<'a>(
         let Some(variant) = chosen.or(all) else { continue };
         if variant.manifest.entries.contains_key(&id) {
             compatibility::check_entry(base, variant, id, allowed)?;
-            taken.extend(entry.module.as_ref().map(|_| (id, variant)));
+            if entry.module.is_some() {
+                taken.insert(id, variant);
+            }
         } else {
             ensure!(
                 chosen.is_none(),
                 "module {id} is chosen from `{}`, which lacks it\nchoose another variant for it, or remove it from the choices",
                 variant.folder
             );
-            lacking.extend(entry.module.as_ref().map(|_| id));
+            if entry.module.is_some() {
+                lacking.push(id);
+            }
         }
     }
     let unlisted = all.iter().flat_map(|variant| variant.manifest.modules()).map(|(id, _)| id);
@@ -87,7 +94,8 @@ pub fn plan<'a>(
     Ok(Plan { base, variants, manifest, taken, lacking, unlisted })
 }
 
-/// Two packs may use one name for different objects. Case does not set names apart on Windows.
+/// Renames an object whose file name another one has, as can happen when they come from two packs.
+/// Names that differ only in case count as one, as they do on Windows.
 fn keep_file_names_apart(manifest: &mut Manifest) -> Result<()> {
     let mut owners: HashMap<String, (String, Sha256)> = HashMap::new();
     for (id, entry) in &mut manifest.entries {
@@ -118,40 +126,40 @@ impl Plan<'_> {
         let text = self.manifest.render()?;
         let packs: Vec<&Pack> = self.variants.values().chain([self.base]).collect();
         let output = Output::new(out, &packs, other_inputs)?;
-        let output = if mode == Mode::DryRun { output.checked()? } else { output };
-        let staged = if mode == Mode::DryRun { None } else { Some(output.stage()?) };
+        let staged = match mode {
+            Mode::DryRun => output.check().map(|()| None)?,
+            Mode::Copy | Mode::Link => Some(output.stage()?),
+        };
 
         // Entries may share a file, which only the first of them writes.
-        let mut names = std::collections::HashSet::new();
-        let modules: Vec<_> = self
-            .manifest
-            .modules()
-            .map(|(id, module)| (id, module, names.insert(module.file.as_str())))
-            .collect();
-        parallel::try_map(&modules, |&(id, merged, is_first)| {
-            let in_modules = |pack: &Utf8Path| pack.join(MODULES).join(merged.file.as_str());
-            let placement = match staged.as_ref().filter(|_| is_first) {
-                None => Placement::Nowhere,
-                Some(staged) if mode == Mode::Link => Placement::Link(in_modules(staged.folder())),
-                Some(staged) => Placement::Copy {
-                    to: in_modules(staged.folder()),
-                    earlier: staged.held_before(merged).then(|| in_modules(&output.place)),
-                },
+        let mut written = HashSet::new();
+        let mut work = Vec::new();
+        for (id, module) in self.manifest.modules() {
+            let placement = match &staged {
+                Some(staged) if written.insert(module.file.as_str()) => {
+                    let to = super::object_path(staged.folder(), module);
+                    if mode == Mode::Link { Placement::Link(to) } else { Placement::Copy(to) }
+                }
+                _ => Placement::Nowhere,
             };
-            self.place(id, placement)
+            work.push((id, placement));
+        }
+        parallel::map_with_progress("Merging", &work, |(id, placement)| {
+            self.place(*id, placement)
         })?;
         staged.map_or(Ok(()), |staged| staged.publish(&text))
     }
 
-    fn place(&self, id: FatbinId, placement: Placement) -> Result<()> {
+    fn place(&self, id: FatbinId, placement: &Placement) -> Result<()> {
         let source = self.taken.get(&id).copied().unwrap_or(self.base);
         let (Some(module), Some(replaced)) =
             (source.manifest.module(id), self.base.manifest.module(id))
         else {
             return Ok(());
         };
-        let object =
-            objects::check(source, module, placement).with_context(|| format!("module {id}"))?;
+        let arch = &source.manifest.header.arch;
+        let object = objects::check(source.object_path(module), module.sha256, arch, placement)
+            .with_context(|| format!("module {id}"))?;
         if module.sha256 != replaced.sha256 {
             let ours = self.base.kernels(replaced).with_context(|| format!("module {id}"))?;
             compatibility::check_kernels(&ours, &object.kernels()?).map_err(|error| {

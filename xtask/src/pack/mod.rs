@@ -1,21 +1,35 @@
 //! Packs of compiled GPU modules: making, merging, verifying and inspecting them.
+//!
+//! A CUDA program's DLL carries its GPU code in *fatbins*. ZLUDA compiles each one to a *module*, an
+//! AMDGPU code object. A *pack* is a folder of such modules with a manifest, which d4r's *pack
+//! runtime* loads so that nothing need be compiled when the program runs.
+//!
+//! A *variant* is a pack of the same DLL that was compiled with another scheduler or wave size. A
+//! *merge* starts from one pack, the *base*, and takes some of its modules from variants.
 
 pub mod choices;
 pub mod compatibility;
+#[cfg(sqlite)]
+pub mod dll;
 pub mod figures;
 pub mod kernel_index;
+#[cfg(sqlite)]
 pub mod make;
 pub mod merge;
 mod objects;
+pub mod occupancy;
 pub mod output;
+pub mod trial;
 pub mod verify;
+#[cfg(sqlite)]
 pub mod zluda_cache;
 
 use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use object::ReadCache;
+use serde::Serialize;
 
-use crate::formats::code_object::{self, Kernel};
+use crate::formats::code_object::{self, GpuArch, Kernel};
 use crate::formats::manifest::{self, Finding, Manifest, Module};
 use crate::formats::text;
 use crate::host::{files, paths};
@@ -27,11 +41,12 @@ pub const MISSING: &str = "missing.txt";
 const LARGEST_MANIFEST: u64 = 64 * files::MIB;
 const LARGEST_OBJECT: u64 = 1024 * files::MIB;
 
-/// A pack whose manifest has been read and found sound. Objects are checked when they are used.
+/// A pack whose manifest has been read, and has no fault that a merge would not mend.
+/// That says nothing of its objects, which are checked when they are used.
 pub struct Pack {
-    /// As the user wrote it.
+    /// The folder as the user wrote it, for messages.
     pub folder: Utf8PathBuf,
-    /// Where that leads.
+    /// The same folder, resolved.
     pub place: Utf8PathBuf,
     pub manifest: Manifest,
 }
@@ -56,7 +71,7 @@ impl Pack {
     }
 
     pub fn object_path(&self, module: &Module) -> Utf8PathBuf {
-        self.folder.join(MODULES).join(module.file.as_str())
+        object_path(&self.folder, module)
     }
 
     /// Reads the metadata alone, not the code.
@@ -67,10 +82,27 @@ impl Pack {
     }
 }
 
+/// What a pack that has been made from ZLUDA's cache holds.
+#[derive(Serialize)]
+pub struct MadePack {
+    pub path: Utf8PathBuf,
+    pub arch: GpuArch,
+    pub switches: String,
+    pub modules: usize,
+    pub empty: usize,
+    /// Fatbins with PTX for which the cache has no object.
+    pub missing: usize,
+}
+
+fn object_path(pack: &Utf8Path, module: &Module) -> Utf8PathBuf {
+    pack.join(MODULES).join(module.file.as_str())
+}
+
 fn read_manifest(folder: &Utf8Path) -> Result<manifest::Parsed> {
     Ok(manifest::parse(&text::decode(&files::read(&folder.join(MANIFEST), LARGEST_MANIFEST)?)?))
 }
 
+/// A finding with its file and line in front.
 fn located(manifest: &Utf8Path, finding: &Finding) -> String {
     match finding.line {
         Some(line) => format!("{manifest}:{line}: {}", finding.message),

@@ -1,19 +1,21 @@
-//! The folder that a pack is written to: replacing it must lose nothing.
+//! The *output*: the folder that a pack is written to.
+//!
+//! Publishing replaces that folder whole. So it must not overlap an input, and must hold nothing but
+//! an earlier pack.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::{MANIFEST, MISSING, MODULES, Pack};
-use crate::formats::digest::{self, Sha256};
-use crate::formats::manifest::Module;
+use crate::formats::digest;
 use crate::host::stage::{self, Stage};
 use crate::host::{files, paths};
 use crate::ui;
 
-/// The objects that a manifest lists, by file name.
-type Listed = HashMap<String, Sha256>;
+/// The file names of the objects that a manifest lists.
+type Listed = HashSet<String>;
 
 pub struct Output {
     name: Utf8PathBuf,
@@ -21,11 +23,11 @@ pub struct Output {
 }
 
 impl Output {
-    /// Makes now, before long work, the checks that `stage` will make.
-    pub fn checked(self) -> Result<Self> {
-        // Another run may swap the folder while we look, so a second look decides.
-        self.read_contents().or_else(|_| self.read_contents())?;
-        Ok(self)
+    /// Makes the checks that `stage` will make, so that they can fail before long work.
+    pub fn check(&self) -> Result<()> {
+        // Without the lock, another run may swap the folder while we read it. So a refusal counts
+        // only if a second look confirms it.
+        self.read_contents().or_else(|_| self.read_contents()).map(drop)
     }
 
     /// Refuses a folder that overlaps an input.
@@ -82,9 +84,7 @@ impl Output {
         if self.place.join(MANIFEST).is_file()
             && let Some(manifest) = super::read_manifest(&self.place)?.manifest
         {
-            listed.extend(
-                manifest.modules().map(|(_, module)| (module.file.as_str().into(), module.sha256)),
-            );
+            listed.extend(manifest.modules().map(|(_, module)| module.file.as_str().to_string()));
         }
         self.check_contents(&listed)?;
         Ok(listed)
@@ -100,7 +100,7 @@ impl Output {
             self.name
         );
         let is_object = |name: &str| {
-            listed.contains_key(name)
+            listed.contains(name)
                 || name.strip_suffix(".co").is_some_and(|id| id.len() == 16 && digest::is_hex(id))
         };
         let mut foreign = Vec::new();
@@ -143,11 +143,6 @@ pub struct StagedPack<'a> {
 impl StagedPack<'_> {
     pub fn folder(&self) -> &Utf8Path {
         self.stage.folder()
-    }
-
-    /// Whether the pack being replaced lists this very object.
-    pub fn held_before(&self, module: &Module) -> bool {
-        self.before.get(module.file.as_str()) == Some(&module.sha256)
     }
 
     pub fn publish(self, manifest: &str) -> Result<()> {

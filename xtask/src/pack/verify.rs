@@ -1,11 +1,13 @@
 //! Everything about a pack that the runtime would refuse or silently skip.
+//!
+//! Unlike the other tasks, this reads on past a faulty manifest, so as to list every *finding*.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
 use super::objects::{self, Placement};
-use super::{LARGEST_MANIFEST, MANIFEST, Pack};
+use super::{LARGEST_MANIFEST, MANIFEST};
 use crate::formats::manifest::{self, Header};
 use crate::formats::switches::Switches;
 use crate::formats::text;
@@ -21,7 +23,7 @@ pub struct Verdict {
 /// Verifies a pack, or each pack in a folder of per-target packs.
 pub fn verify(folder: &Utf8Path) -> Result<Vec<Verdict>> {
     if files::is_present(&folder.join(MANIFEST)) {
-        return Ok(vec![verify_one(folder, None)]);
+        return Ok(vec![verify_one(folder, None)?]);
     }
     let is_pack = |entry: &files::DirEntry| {
         !entry.name.starts_with('.')
@@ -33,21 +35,22 @@ pub fn verify(folder: &Utf8Path) -> Result<Vec<Verdict>> {
         !packs.is_empty(),
         "`{folder}` is not a pack: neither it nor a folder in it holds {MANIFEST}"
     );
-    Ok(packs.iter().map(|entry| verify_one(&entry.path, Some(&entry.name))).collect())
+    packs.iter().map(|entry| verify_one(&entry.path, Some(&entry.name))).collect()
 }
 
-fn verify_one(folder: &Utf8Path, looked_up_as: Option<&str>) -> Verdict {
+/// `looked_up_as` is the name of a pack within a folder of packs, which must be its target.
+fn verify_one(folder: &Utf8Path, looked_up_as: Option<&str>) -> Result<Verdict> {
     let mut verdict = Verdict { pack: folder.into(), modules: 0, findings: Vec::new() };
     let path = folder.join(MANIFEST);
     let read = || -> Result<_> {
-        let bytes = files::read_to_limit(files::open(&path)?, path.as_str(), LARGEST_MANIFEST)?;
+        let bytes = files::read_regular(&path, LARGEST_MANIFEST)?;
         Ok((encoding_fault(&bytes), manifest::parse(&text::decode(&bytes)?)))
     };
     let (encoding_fault, parsed) = match read() {
         Ok(read) => read,
         Err(error) => {
             verdict.findings.push(format!("{error:#}"));
-            return verdict;
+            return Ok(verdict);
         }
     };
     verdict.findings.extend(
@@ -55,26 +58,29 @@ fn verify_one(folder: &Utf8Path, looked_up_as: Option<&str>) -> Verdict {
             .map(|fault| format!("{path}:1: {fault}; save it as UTF-8 without a byte-order mark")),
     );
     verdict.findings.extend(parsed.findings.iter().map(|finding| super::located(&path, finding)));
-    let Some(manifest) = parsed.manifest else { return verdict };
+    let Some(manifest) = parsed.manifest else { return Ok(verdict) };
 
     verdict.findings.extend(
         header_faults(&manifest.header, looked_up_as)
             .iter()
             .map(|fault| format!("{path}: {fault}")),
     );
-    let pack = Pack { folder: folder.into(), place: folder.into(), manifest };
-    let modules: Vec<_> = pack.manifest.modules().collect();
-    let faults = parallel::map(&modules, |(id, module)| {
-        let checked =
-            objects::check(&pack, module, Placement::Nowhere).and_then(|object| object.kernels());
-        checked.with_context(|| format!("module {id}")).err().map(|error| format!("{error:#}"))
-    });
+    let modules: Vec<_> = manifest.modules().collect();
+    let faults = parallel::map_with_progress("Verifying", &modules, |(id, module)| {
+        let path = super::object_path(folder, module);
+        let object =
+            objects::check(path, module.sha256, &manifest.header.arch, &Placement::Nowhere);
+        Ok(object
+            .and_then(|object| object.kernels())
+            .err()
+            .map(|error| format!("module {id}: {error:#}")))
+    })?;
     verdict.modules = modules.len();
     verdict.findings.extend(faults.into_iter().flatten());
-    verdict
+    Ok(verdict)
 }
 
-/// The runtime reads bytes as they are.
+/// We decode what Windows tools save, but the runtime reads the bytes as they are.
 fn encoding_fault(bytes: &[u8]) -> Option<&'static str> {
     match bytes {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some("the runtime cannot read UTF-16"),

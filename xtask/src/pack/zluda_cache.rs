@@ -1,4 +1,8 @@
-//! ZLUDA's compile cache: which builds and variants it holds, and their objects.
+//! ZLUDA's compile cache: an SQLite database with a row for each module that it has compiled.
+//!
+//! A row names the *build* of ZLUDA that wrote it. d4r's patches add a *fingerprint* to that name,
+//! the size and mtime of the library, so that a rebuilt ZLUDA does not use an older one's objects.
+//! The rows of one build that share a GPU, switches and attributes make up one variant.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -6,13 +10,15 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, bail, ensure};
 use camino::Utf8Path;
+use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
 use super::LARGEST_OBJECT;
 use crate::formats::code_object::GpuArch;
 use crate::formats::switches::{Switches, split_zluda_version};
 use crate::host::files;
-use crate::host::sqlite::{self, Database};
 use crate::ui;
+
+type RowId = i64;
 
 const MOST_ROWS: usize = 1_000_000;
 
@@ -40,7 +46,7 @@ pub struct Variant {
     pub compilation: Compilation,
     pub zluda_version: String,
     /// The row for each PTX, by its BLAKE3.
-    pub rows: HashMap<String, String>,
+    pub rows: HashMap<String, RowId>,
 }
 
 impl fmt::Display for Variant {
@@ -55,18 +61,13 @@ impl fmt::Display for Variant {
 }
 
 pub struct Cache {
-    database: Database,
+    database: Connection,
     /// Those of the build that was asked for. Never empty.
     pub variants: Vec<Variant>,
 }
 
 impl Cache {
     pub fn open(path: &Utf8Path, library: &Utf8Path) -> Result<Self> {
-        ensure!(
-            sqlite::AVAILABLE,
-            "make-pack needs SQLite, which a Windows build leaves out so as to need no C compiler\n\
-             with a C compiler installed, run: cargo run --package xtask --features make-pack -- make-pack ..."
-        );
         let wanted = fingerprint(library)?;
         let not_a_cache = |why: &str| {
             format!(
@@ -82,17 +83,15 @@ impl Cache {
                 "cannot read `{path}`; if its folder is read-only, copy it with its -wal file to one that is not"
             )
         };
-        let database = Database::open_read_only(path).with_context(unreadable)?;
-        let mut columns = 0;
-        let schema = "SELECT name FROM pragma_table_info('modules') \
+        let database = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+            .with_context(unreadable)?;
+        // One transaction gives one view of the cache, although ZLUDA may go on writing to it.
+        database.execute_batch("BEGIN").with_context(unreadable)?;
+        let schema = "SELECT count(*) FROM pragma_table_info('modules') \
                       WHERE name IN ('id', 'hash', 'zluda_version', 'device', 'backend_key', 'binary') \
                       AND EXISTS (SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = 'modules')";
-        database
-            .run(schema, &[], &mut |_| {
-                columns += 1;
-                Ok(())
-            })
-            .with_context(unreadable)?;
+        let columns: u32 =
+            database.query_one(schema, [], |row| row.get(0)).with_context(unreadable)?;
         ensure!(columns == 6, not_a_cache("it has no `modules` table with ZLUDA's columns"));
 
         let (variants, builds) =
@@ -116,55 +115,52 @@ impl Cache {
         Ok(Self { database, variants })
     }
 
-    pub fn object(&self, row: &str) -> Result<Vec<u8>> {
-        let mut object = None;
-        let sql = format!(
-            "SELECT binary FROM modules WHERE id = CAST(?1 AS INTEGER) AND length(binary) <= {LARGEST_OBJECT}"
-        );
-        self.database.run(&sql, &[row], &mut |columns| {
-            object = Some(columns[0].to_vec());
-            Ok(())
-        })?;
+    pub fn object(&self, row: RowId) -> Result<Vec<u8>> {
+        let sql = "SELECT CAST(binary AS BLOB) FROM modules WHERE id = ?1 AND length(binary) <= ?2";
+        let object = self
+            .database
+            .query_one(sql, (row, LARGEST_OBJECT as i64), |row| row.get(0))
+            .optional()?;
         object.context("its object is missing, or larger than the limit of 1 GiB")
     }
 }
 
 /// The variants of one build, and the number of rows of every build.
 fn read_index(
-    database: &Database,
+    database: &Connection,
     fingerprint: &str,
 ) -> Result<(Vec<Variant>, BTreeMap<String, usize>)> {
     let mut variants = BTreeMap::<Compilation, Variant>::new();
     let mut builds = BTreeMap::<String, usize>::new();
-    let mut rows = 0;
-    database.run(
-        "SELECT id, hash, zluda_version, device, backend_key FROM modules ORDER BY id",
-        &[],
-        &mut |columns| {
-            rows += 1;
-            ensure!(rows <= MOST_ROWS, "it holds more than the limit of {MOST_ROWS} modules");
-            let [row, hash, version, device, attributes] =
-                [0, 1, 2, 3, 4].map(|at| String::from_utf8_lossy(columns[at]).into_owned());
-            let (build, switches) = split_zluda_version(&version);
-            *builds.entry(build.into()).or_default() += 1;
-            if build.split_once('+').is_some_and(|(_, stated)| stated == fingerprint) {
-                let read = || {
-                    anyhow::Ok((
-                        GpuArch::of_device(&device)?,
-                        switches.parse::<Switches>()?.compared(),
-                    ))
-                };
-                let (arch, switches) = read().with_context(|| format!("row {row}"))?;
-                let compilation = Compilation { arch, switches, attributes, build: build.into() };
-                let new = || Variant {
-                    compilation: compilation.clone(),
-                    zluda_version: version.clone(),
-                    rows: HashMap::new(),
-                };
-                variants.entry(compilation.clone()).or_insert_with(new).rows.insert(hash, row);
-            }
-            Ok(())
-        },
-    )?;
+    let mut query = database
+        .prepare("SELECT id, hash, zluda_version, device, backend_key FROM modules ORDER BY id")?;
+    let rows =
+        query.query_map([], |row| <(RowId, String, String, String, String)>::try_from(row))?;
+    for (count, row) in rows.enumerate() {
+        ensure!(count < MOST_ROWS, "it holds more than the limit of {MOST_ROWS} modules");
+        let (id, hash, version, device, attributes) = row?;
+        let (build, switches) = split_zluda_version(&version);
+        *builds.entry(build.into()).or_default() += 1;
+        if build.split_once('+').is_none_or(|(_, stated)| stated != fingerprint) {
+            continue;
+        }
+        let compilation = Compilation {
+            arch: GpuArch::of_device(&device).with_context(|| format!("row {id}"))?,
+            switches: switches.parse::<Switches>().with_context(|| format!("row {id}"))?.compared(),
+            attributes,
+            build: build.into(),
+        };
+        let variant = variants.entry(compilation.clone()).or_insert_with(|| Variant {
+            compilation,
+            zluda_version: version,
+            rows: HashMap::new(),
+        });
+        variant.rows.insert(hash, id);
+    }
     Ok((variants.into_values().collect(), builds))
+}
+
+/// The version of the SQLite that is built in, as a query gives it.
+pub fn sqlite_version() -> Result<String> {
+    Ok(Connection::open_in_memory()?.query_one("SELECT sqlite_version()", [], |row| row.get(0))?)
 }

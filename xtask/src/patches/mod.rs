@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::formats::digest::Sha256;
 use crate::host::lock::Lock;
-use crate::host::{files, paths, process};
+use crate::host::{files, paths, project};
 use patch::{Attempt, Direction};
 use workspace::Workspace;
 
@@ -52,7 +52,7 @@ pub fn run(root: &Utf8Path, source: &Utf8Path, goal: Goal) -> Result<Vec<PatchSt
         "there is no ZLUDA source at `{source}`\nput it there, or pass --source DIR"
     );
     let source = paths::resolve(source)?;
-    let folder = root.join(paths::PATCH_FOLDER);
+    let folder = root.join(project::PATCH_FOLDER);
     let mut entries = if folder.exists() { files::list(&folder)? } else { Vec::new() };
     entries.retain(|entry| {
         !entry.name.starts_with('.') && entry.name.to_ascii_lowercase().ends_with(".patch")
@@ -105,7 +105,6 @@ pub fn run(root: &Utf8Path, source: &Utf8Path, goal: Goal) -> Result<Vec<PatchSt
                 }
             }
         }
-        process::catch_interrupts()?;
         workspace.publish()?;
     }
     Ok(statuses)

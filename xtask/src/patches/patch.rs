@@ -5,12 +5,13 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 use memchr::memmem;
-use xshell::Shell;
+use xshell::cmd;
 
 use crate::formats::digest::Sha256;
-use crate::formats::{line_ends, text};
+use crate::formats::line_ends;
+use crate::formats::patch::{as_git_wrote_it, commits, lacks_prefixes};
 use crate::host::files::{self, DirEntry};
-use crate::host::process::{self, Output};
+use crate::host::process::Output;
 use crate::host::{git, os};
 
 pub struct Patch {
@@ -56,7 +57,7 @@ pub fn load_series(
 ) -> Result<Vec<Patch>> {
     let mut series: Vec<Patch> = Vec::new();
     for entry in entries {
-        let saved = files::read_to_limit(files::open(&entry.path)?, &entry.name, 256 * files::MIB)?;
+        let saved = files::read_regular(&entry.path, 256 * files::MIB)?;
         let bytes = as_git_wrote_it(&saved)?;
         let commits = commits(&bytes);
         for (number, text) in commits.iter().enumerate() {
@@ -80,51 +81,6 @@ pub fn load_series(
         }
     }
     Ok(series)
-}
-
-/// A mailbox holds several commits, each of which may build on the last. Any other patch is one.
-fn commits(patch: &[u8]) -> Vec<&[u8]> {
-    // git marks each mail with this fixed date.
-    let dates = memmem::find_iter(patch, b" Mon Sep 17 00:00:00 2001\n");
-    let lines = dates.map(|at| memchr::memrchr(b'\n', &patch[..at]).map_or(0, |end| end + 1));
-    let mut bounds: Vec<usize> =
-        lines.filter(|start| patch[*start..].starts_with(b"From ")).collect();
-    bounds.push(patch.len());
-    let mails = bounds.windows(2).map(|pair| &patch[pair[0]..pair[1]]);
-    let commits: Vec<&[u8]> =
-        mails.filter(|mail| memmem::find(mail, b"\ndiff --git ").is_some()).collect();
-    if commits.len() > 1 { commits } else { vec![patch] }
-}
-
-/// Whether the old and the new path start alike, as they do without `a/` and `b/`.
-fn lacks_prefixes(patch: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(patch);
-    let lines: Vec<&str> = text.lines().collect();
-    let from_git = lines.iter().find_map(|line| line.strip_prefix("diff --git ")?.split_once(' '));
-    let from_diff = || {
-        lines
-            .windows(2)
-            .find_map(|pair| pair[0].strip_prefix("--- ").zip(pair[1].strip_prefix("+++ ")))
-    };
-    from_git
-        .or_else(from_diff)
-        .is_some_and(|(old, new)| old.split('/').next() == new.split('/').next())
-}
-
-/// Undoes what an editor did in saving: the encoding, CRLF throughout, and a lost final line end.
-fn as_git_wrote_it(saved: &[u8]) -> Result<Vec<u8>> {
-    let bytes = text::utf8_bytes(saved)?;
-    let is_header = |line: &&[u8]| line.starts_with(b"diff --git ") || line.starts_with(b"+++ ");
-    let header = bytes.split(|byte| *byte == b'\n').find(is_header);
-    let mut bytes = if header.is_some_and(|line| line.ends_with(b"\r")) {
-        line_ends::to_lf(&bytes)
-    } else {
-        bytes
-    };
-    if !bytes.ends_with(b"\n") {
-        bytes.push(b'\n');
-    }
-    Ok(bytes)
 }
 
 impl Patch {
@@ -239,25 +195,15 @@ impl Patch {
     }
 
     fn git(&self, tree: &Utf8Path, direction: Direction, options: &[&str]) -> Result<Output> {
-        let shell = Shell::new()?;
-        // The user's settings must not change what is written.
-        let settings = [
-            "core.autocrlf=false",
-            "core.attributesFile=",
-            "apply.ignoreWhitespace=no",
-            "apply.whitespace=nowarn",
-        ];
-        let git =
-            git::command(&shell, tree)?.args(settings.iter().flat_map(|setting| ["-c", setting]));
+        let sh = git::shell(tree)?;
+        let (strip, patch) = (self.strip.to_string(), &self.clean);
         let reverse = (direction == Direction::Reverse).then_some("--reverse");
-        process::output(
-            git.arg("apply")
-                .arg(format!("-p{}", self.strip))
-                .args(reverse)
-                .args(options)
-                .arg(&self.clean),
-            process::SHORT,
-        )
+        // The user's settings must not change what is written.
+        git::output(cmd!(
+            sh,
+            "git -c core.autocrlf=false -c core.attributesFile= -c apply.ignoreWhitespace=no
+                apply --whitespace=nowarn -p{strip} {reverse...} {options...} {patch}"
+        ))
     }
 }
 

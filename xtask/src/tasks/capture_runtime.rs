@@ -6,7 +6,7 @@ use super::UsageError;
 use crate::capture::report::{BuildReport, REPORT_FILE};
 use crate::capture::run::Capture;
 use crate::capture::settings::{Given, MOST_JOBS, Settings};
-use crate::host::{os, paths};
+use crate::host::{os, paths, project};
 use crate::ui::{self, Report};
 
 /// Rebuild the patched ZLUDA into an audited copy of a delivered runtime
@@ -77,7 +77,7 @@ pub struct Captured {
 
 impl CaptureRuntime {
     pub fn run(self, root: Option<&Utf8Path>) -> Result<Captured> {
-        let mut settings = self.flags.settings(paths::require_root(root)?)?;
+        let mut settings = self.flags.settings(project::require_root(root)?)?;
         settings.jobs = self.jobs.unwrap_or(settings.jobs);
         settings.timeout = self.timeout.map_or(settings.timeout, std::time::Duration::from_secs);
         if settings.runtime.is_none() {

@@ -9,10 +9,10 @@ use serde::Serialize;
 use super::UsageError;
 use crate::cmodule::cache::Cache;
 use crate::cmodule::export::{self, Triton};
-use crate::cmodule::job::{Module, Workshop};
+use crate::cmodule::job::{Explain, Job, Module};
 use crate::cmodule::request::{Language, Options, Source};
-use crate::host::findings::Findings;
 use crate::host::parallel;
+use crate::host::problems::Problems;
 use crate::ui::{self, Report};
 
 /// Compile C or C++ source into a cached Python extension, and print its path
@@ -118,30 +118,30 @@ impl CompileModule {
         }
         let cache = Cache::locate(self.flags.cache_dir.as_deref(), root)?;
         let load_timeout = (!self.no_load_check).then_some(Duration::from_secs(self.load_timeout));
-        let workshop = Workshop::open(
+        let job = Job::new(
             self.flags.options(self.builder),
             cache,
             self.flags.python.as_deref(),
             load_timeout,
-            self.explain,
         )?;
         let triton = self
             .triton_cache
             .as_ref()
-            .map(|folder| Triton::find(&workshop.python).map(|triton| (triton, folder)))
+            .map(|folder| Triton::find(&job.python).map(|triton| (triton, folder)))
             .transpose()?;
 
-        let results = parallel::map(&sources, |source| {
-            let mut module = workshop.module(source)?;
+        let explain = if self.explain { Explain::Yes } else { Explain::No };
+        let deliver = |source: &Source| -> Result<Module> {
+            let mut module = job.module(source, explain)?;
             if self.explain {
                 let reason =
                     module.reason.as_ref().map_or("cached; nothing has changed".into(), |reason| {
                         format!("built because {reason}")
                     });
-                ui::progress(format_args!("{}: {reason}", module.name));
+                ui::note(format_args!("{}: {reason}", module.name));
             }
             if let Some((triton, folder)) = &triton {
-                for key in triton.keys(source, &workshop.options) {
+                for key in triton.keys(source, &job.options) {
                     export::copy_into(&folder.join(key), &module.path)?;
                 }
             }
@@ -149,12 +149,13 @@ impl CompileModule {
                 module.path = export::copy_into(folder, &module.path)?;
             }
             Ok(module)
-        });
-        let mut findings = Findings::default();
-        let modules = results.into_iter().filter_map(|result| findings.check(result)).collect();
-        // Sixteen sources without a compiler are one problem.
-        findings.problems.dedup();
-        findings.settle()?;
+        };
+        // One source that fails does not stop the others.
+        let results =
+            parallel::map_with_progress("Compiling", &sources, |source| Ok(deliver(source)))?;
+        let mut problems = Problems::default();
+        let modules = results.into_iter().filter_map(|result| problems.check(result)).collect();
+        problems.into_result()?;
         Ok(Modules { modules })
     }
 }

@@ -3,12 +3,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use crate::demo::{self, LIBRARY, VARIANTS};
 use crate::host::process::{self, Stream};
-use crate::host::{os, paths, sqlite};
-use crate::ui::{self, Report};
+use crate::host::{env, numbered, os, paths, project};
+use crate::ui::{self, Format, Report};
 
 /// Run the real tasks on small samples, in a fresh folder
 #[derive(clap::Args)]
@@ -41,12 +41,12 @@ struct Step {
 fn script(part: Part) -> (&'static str, Vec<String>) {
     match part {
         Part::Packs => {
-            let packs = if sqlite::AVAILABLE { "made" } else { "packs" };
+            let packs = if cfg!(sqlite) { "made" } else { "packs" };
             let measured: String = VARIANTS
                 .iter()
                 .map(|variant| format!(" --measured {packs}/{variant} profiles/{variant}.log"))
                 .collect();
-            let make = sqlite::AVAILABLE.then(|| {
+            let make = cfg!(sqlite).then(|| {
                 format!("make-pack packs/standin.dll zluda2.db {LIBRARY} made --all-variants")
             });
             let rest = [
@@ -79,31 +79,29 @@ fn script(part: Part) -> (&'static str, Vec<String>) {
 }
 
 impl Demo {
-    pub fn run(self, root: Option<&Utf8Path>, json: bool) -> Result<Tour> {
-        let root = paths::find_root(root)?;
+    pub fn run(self, root: Option<&Utf8Path>, format: Format) -> Result<Tour> {
+        let root = project::find_root(root)?;
         let parent = match &root {
             Some(root) => root.join("build"),
             None => paths::absolute("xtask-demo".into())?,
         };
-        let mut tour = Tour { folder: demo::fresh_folder(&parent)?, steps: Vec::new() };
+        let mut tour = Tour { folder: numbered::create(&parent, "demo-")?, steps: Vec::new() };
         demo::prepare(&tour.folder)?;
-        let tell = |line: &str| if json { Ok(()) } else { ui::print(line) };
+        let tell = |line: &str| if format == Format::Json { Ok(()) } else { ui::print(line) };
         tell(&format!("$ cd {}", os::quote(tour.folder.as_str())))?;
-        let typed = if root.is_some() && paths::env_var("CARGO").is_some() {
-            "cargo xtask"
-        } else {
-            "xtask"
-        };
+        let typed =
+            if root.is_some() && env::var("CARGO").is_some() { "cargo xtask" } else { "xtask" };
 
-        let shell = Shell::new()?;
-        shell.change_dir(&tour.folder);
+        let sh = Shell::new()?;
+        sh.change_dir(&tour.folder);
+        let xtask = std::env::current_exe()?;
         let parts = [Part::Packs, Part::Capture, Part::Modules].into_iter();
         for part in parts.filter(|part| self.parts.is_empty() || self.parts.contains(part)) {
             let (heading, commands) = script(part);
-            let ours = || Ok::<_, std::io::Error>(shell.cmd(std::env::current_exe()?));
+
             if part == Part::Modules
                 && self.parts.is_empty()
-                && process::read(ours()?.args(["doctor", "modules"])).is_err()
+                && process::read(cmd!(sh, "{xtask} doctor modules")).is_err()
             {
                 ui::warn(format_args!(
                     "left out compile-module, for which this machine is not set up; see `{typed} doctor modules`"
@@ -119,12 +117,15 @@ impl Demo {
                     Step { command: format!("{typed} {arguments}"), output: String::new() };
                 tell(&format!("\n$ {}", step.command))?;
                 let ending = process::stream(
-                    ours()?.args(arguments.split(' ')).into(),
+                    cmd!(sh, "{xtask}").args(arguments.split(' ')),
                     Duration::from_secs(1800),
                     &mut |stream, line| {
                         let line = String::from_utf8_lossy(line);
                         if stream == Stream::Stderr {
-                            ui::progress(line.trim_end());
+                            match line.strip_prefix("warning: ") {
+                                Some(warning) => ui::warn(warning.trim_end()),
+                                None => ui::note(line.trim_end()),
+                            }
                             return Ok(());
                         }
                         step.output += &line;

@@ -8,10 +8,12 @@ use super::capture_runtime::CaptureFlags;
 use super::compile_module::{LOAD_SECONDS, ModuleFlags};
 use crate::capture::preflight;
 use crate::cmodule::cache::Cache;
-use crate::cmodule::job::{Tool, Workshop};
+use crate::cmodule::job::Job;
 use crate::cmodule::request::{Language, Source};
-use crate::host::findings::Findings;
-use crate::host::{paths, sqlite};
+use crate::cmodule::tool::Tool;
+use crate::host::problems::Problems;
+use crate::host::{interrupt, paths, project};
+use crate::pack;
 use crate::ui::{self, Report};
 
 const TRIAL_MODULE: &str = "#include <Python.h>\n\
@@ -48,8 +50,8 @@ struct Examined {
     area: Area,
     /// The tools that were found.
     tools: Vec<String>,
-    #[serde(flatten)]
-    findings: Findings,
+    problems: Vec<String>,
+    warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -62,7 +64,7 @@ impl Doctor {
     pub fn run(mut self, root: Option<&Utf8Path>) -> Result<Diagnosis> {
         let mut wanted = std::mem::take(&mut self.areas);
         if wanted.is_empty() {
-            let wants_capture = paths::find_root(root)?.is_some()
+            let wants_capture = project::find_root(root)?.is_some()
                 || self.capture.runtime.is_some()
                 || self.capture.source.is_some();
             wanted.extend(wants_capture.then_some(Area::Capture));
@@ -70,61 +72,53 @@ impl Doctor {
         }
         let mut areas = Vec::new();
         for area in wanted {
-            let mut findings = Findings::default();
-            let tools = match area {
+            let mut problems = Problems::default();
+            let (tools, warnings) = ui::holding_back_warnings(|| match area {
                 Area::Capture => {
-                    check_capture(std::mem::take(&mut self.capture), root, &mut findings)
+                    check_capture(std::mem::take(&mut self.capture), root, &mut problems)
                 }
-                Area::Modules => self.check_modules(root, &mut findings),
-                Area::Packs => {
-                    if !sqlite::AVAILABLE {
-                        findings.warn("this build has no SQLite; for make-pack, build with `--features make-pack`");
-                    }
-                    Ok(Vec::new())
-                }
-            };
-            areas.push(Examined {
-                area,
-                tools: findings.check(tools).unwrap_or_default(),
-                findings,
+                Area::Modules => self.check_modules(root, &mut problems),
+                Area::Packs => check_packs(root, &mut problems),
             });
+            interrupt::check()?;
+            let tools = problems.check(tools).unwrap_or_default();
+            areas.push(Examined { area, tools, problems: problems.into_list(), warnings });
         }
-        Ok(Diagnosis { passed: areas.iter().all(|area| area.findings.problems.is_empty()), areas })
+        Ok(Diagnosis { passed: areas.iter().all(|area| area.problems.is_empty()), areas })
     }
 
     /// Builds a module and imports it, by the very steps of `compile-module`.
     fn check_modules(
         &self,
         root: Option<&Utf8Path>,
-        findings: &mut Findings,
+        problems: &mut Problems,
     ) -> Result<Vec<String>> {
-        let source = findings.check(match &self.module {
+        let source = problems.check(match &self.module {
             Some(path) => Source::read(path, None, None),
             None => Source::from_text(TRIAL_MODULE.as_bytes(), "xtask_trial", Language::C),
         });
         let options = self.modules.options(None);
-        let tool = findings.check(Tool::find(
+        let tool = problems.check(Tool::find(
             &options,
             source.as_ref().map_or(Language::C, |source| source.language),
         ));
         let cache = Cache::locate(self.modules.cache_dir.as_deref(), root)?;
-        let workshop = Workshop::open(
+        let job = Job::new(
             options,
             cache,
             self.modules.python.as_deref(),
             Some(Duration::from_secs(LOAD_SECONDS)),
-            false,
         )?;
-        let python = &workshop.python;
+        let python = &job.python;
         let mut tools = vec![
             format!("Python {} ({})", python.version, python.executable),
-            format!("cache {}", workshop.cache.folder),
+            format!("cache {}", job.cache.folder),
         ];
         if let Some((source, Tool::Compiler(compiler))) = source.zip(tool) {
             tools.push(format!("compiler {}", compiler.words().join(" ")));
-            findings.check(workshop.try_building(&source));
+            problems.check(job.try_building(&source));
         } else if !python.include.join("Python.h").exists() {
-            findings.problems.push(python.missing_headers());
+            problems.add(python.missing_headers());
         }
         Ok(tools)
     }
@@ -133,13 +127,13 @@ impl Doctor {
 fn check_capture(
     flags: CaptureFlags,
     root: Option<&Utf8Path>,
-    findings: &mut Findings,
+    problems: &mut Problems,
 ) -> Result<Vec<String>> {
-    let settings = flags.settings(paths::require_root(root)?)?;
+    let settings = flags.settings(project::require_root(root)?)?;
     let checked = preflight::check(&settings)?;
-    findings.extend(checked.findings);
+    problems.extend(checked.problems);
     if settings.runtime.is_none() {
-        findings.warn("no runtime was checked; pass --runtime DIR, or set `runtime` in xtask.toml");
+        ui::warn("no runtime was checked; pass --runtime DIR, or set `runtime` in xtask.toml");
     }
     Ok(checked
         .toolchain
@@ -149,24 +143,38 @@ fn check_capture(
         .collect())
 }
 
+fn check_packs(root: Option<&Utf8Path>, problems: &mut Problems) -> Result<Vec<String>> {
+    let folder = match project::find_root(root)? {
+        Some(root) => root.join("build"),
+        None => paths::absolute(".".into())?,
+    };
+    let mut found = Vec::new();
+    if problems.check(pack::trial::try_writing(&folder)).is_some() {
+        found.push(format!("a pack can be written and replaced in {folder}"));
+    }
+    #[cfg(sqlite)]
+    found.push(format!("SQLite {}", pack::zluda_cache::sqlite_version()?));
+    #[cfg(not(sqlite))]
+    ui::warn("this build has no SQLite; for make-pack, build with `--features make-pack`");
+    Ok(found)
+}
+
 impl Report for Diagnosis {
     fn text(&self) -> String {
         let mut text = String::new();
-        for Examined { area, tools, findings } in &self.areas {
+        for Examined { area, tools, problems, warnings } in &self.areas {
             let name = match area {
                 Area::Capture => "capture",
                 Area::Modules => "modules",
                 Area::Packs => "packs",
             };
-            let verdict = if findings.problems.is_empty() {
+            let verdict = if problems.is_empty() {
                 "ok".into()
             } else {
-                ui::count(findings.problems.len(), "problem")
+                ui::count(problems.len(), "problem")
             };
             text += &format!("{name}: {verdict}\n");
-            for (label, lines) in
-                [("", tools), ("problem: ", &findings.problems), ("warning: ", &findings.warnings)]
-            {
+            for (label, lines) in [("", tools), ("problem: ", problems), ("warning: ", warnings)] {
                 text.extend(
                     lines
                         .iter()

@@ -1,14 +1,11 @@
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use camino::Utf8PathBuf;
 use serde::Serialize;
 
 use crate::formats::code_object::GpuArch;
 use crate::formats::fatbin::Damage;
 use crate::formats::switches::Switches;
-use crate::pack::MANIFEST;
-use crate::pack::make::{self, Dll, MadePack, Selection};
-use crate::pack::output::Output;
-use crate::pack::zluda_cache::Cache;
+use crate::pack::MadePack;
 use crate::ui::{self, Report};
 
 /// Make packs from a DLL and the objects in ZLUDA's cache
@@ -55,9 +52,24 @@ pub struct Made {
 }
 
 impl MakePack {
+    #[cfg(not(sqlite))]
     pub fn run(self) -> Result<Made> {
+        anyhow::bail!(
+            "make-pack needs SQLite, which a Windows build leaves out so as to need no C compiler\n\
+             with a C compiler installed, run: cargo run --package xtask --features make-pack -- make-pack ..."
+        )
+    }
+
+    #[cfg(sqlite)]
+    pub fn run(self) -> Result<Made> {
+        use crate::pack::MANIFEST;
+        use crate::pack::dll::Dll;
+        use crate::pack::make::{self, Selection};
+        use crate::pack::output::Output;
+        use crate::pack::zluda_cache::Cache;
+
         let cache = Cache::open(&self.cache_db, &self.libcuda)?;
-        ensure!(
+        anyhow::ensure!(
             !(self.all_variants && self.out.join(MANIFEST).exists()),
             "`{}` is a pack, and --all-variants writes several inside it\nname another folder",
             self.out
@@ -70,8 +82,8 @@ impl MakePack {
         };
         let mut packs = Vec::new();
         for (variant, folder) in make::select(&cache, &selection, &self.out)? {
-            let output = Output::new(&folder, &[], &[&self.dll, &self.cache_db, &self.libcuda])?
-                .checked()?;
+            let output = Output::new(&folder, &[], &[&self.dll, &self.cache_db, &self.libcuda])?;
+            output.check()?;
             packs.push((variant, folder, output));
         }
         let dll = Dll::scan(&self.dll)?;

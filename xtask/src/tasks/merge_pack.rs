@@ -5,7 +5,6 @@ use camino::Utf8PathBuf;
 use serde::Serialize;
 
 use crate::formats::digest::FatbinId;
-use crate::formats::gather::Gather;
 use crate::host::paths;
 use crate::pack::compatibility::Allowed;
 use crate::pack::merge::{self, Mode};
@@ -74,7 +73,7 @@ impl MergePack {
         if let Some(all) = &self.all {
             if !plan.lacking.is_empty() {
                 let modules = ui::count(plan.lacking.len(), "module");
-                ui::progress(format_args!(
+                ui::note(format_args!(
                     "kept {modules} from the base, which `{all}` lacks: {}",
                     ui::some_of(&plan.lacking)
                 ));
@@ -91,7 +90,7 @@ impl MergePack {
             out: paths::tidy(&self.out),
             entries: plan.manifest.entries.len(),
             from_variants: plan.taken.len(),
-            modules: plan.taken.iter().map(|(id, variant)| (*id, variant.folder.clone())).gather(),
+            modules: plan.taken.iter().map(|(id, variant)| (*id, variant.folder.clone())).collect(),
             kept_from_base: plan.lacking,
             dry_run: self.dry_run,
         })

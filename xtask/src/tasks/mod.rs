@@ -19,7 +19,7 @@ mod verify_runtime;
 use anyhow::Result;
 use camino::Utf8PathBuf;
 
-use crate::ui::{self, Report};
+use crate::ui::{self, Format, Report};
 
 /// Checked build tasks for running CUDA programs on AMD GPUs through a patched ZLUDA
 #[derive(clap::Parser)]
@@ -29,7 +29,7 @@ pub struct Cli {
     task: Task,
     /// Print the result, or the error, as JSON
     #[arg(long, global = true, help_heading = "Options of every task")]
-    pub json: bool,
+    json: bool,
     /// The project's root [default: the nearest folder upward with xtask.toml or zluda-patches/]
     #[arg(long, global = true, value_name = "DIR", help_heading = "Options of every task")]
     root: Option<Utf8PathBuf>,
@@ -54,27 +54,31 @@ enum Task {
 }
 
 impl Cli {
+    pub fn format(&self) -> Format {
+        if self.json { Format::Json } else { Format::Text }
+    }
+
     /// Runs the task and prints its report. Returns whether it succeeded.
     pub fn run(self) -> Result<bool> {
-        fn show(report: impl Report, json: bool) -> Result<bool> {
-            ui::print_report(&report, json).map(|()| report.succeeded())
+        fn show(report: impl Report, format: Format) -> Result<bool> {
+            ui::print_report(&report, format).map(|()| report.succeeded())
         }
-        let (root, json) = (self.root.as_deref(), self.json);
+        let (root, format) = (self.root.as_deref(), self.format());
         match self.task {
-            Task::CaptureRuntime(task) => show(task.run(root)?, json),
-            Task::VerifyRuntime(task) => show(task.run()?, json),
-            Task::Patches(task) => show(task.run(root)?, json),
-            Task::MakePack(task) => show(task.run()?, json),
-            Task::TunePack(task) => show(task.run()?, json),
-            Task::MergePack(task) => show(task.run()?, json),
-            Task::VerifyPack(task) => show(task.run()?, json),
-            Task::InspectPack(task) => show(task.run()?, json),
-            Task::DiffPack(task) => show(task.run()?, json),
-            Task::CompileModule(task) => show(task.run(root)?, json),
-            Task::ModuleCache(task) => show(task.run(root)?, json),
-            Task::Doctor(task) => show(task.run(root)?, json),
-            Task::Demo(task) => show(task.run(root, json)?, json),
-            Task::Completions(task) => show(task.run()?, json),
+            Task::CaptureRuntime(task) => show(task.run(root)?, format),
+            Task::VerifyRuntime(task) => show(task.run()?, format),
+            Task::Patches(task) => show(task.run(root)?, format),
+            Task::MakePack(task) => show(task.run()?, format),
+            Task::TunePack(task) => show(task.run()?, format),
+            Task::MergePack(task) => show(task.run()?, format),
+            Task::VerifyPack(task) => show(task.run()?, format),
+            Task::InspectPack(task) => show(task.run()?, format),
+            Task::DiffPack(task) => show(task.run()?, format),
+            Task::CompileModule(task) => show(task.run(root)?, format),
+            Task::ModuleCache(task) => show(task.run(root)?, format),
+            Task::Doctor(task) => show(task.run(root)?, format),
+            Task::Demo(task) => show(task.run(root, format)?, format),
+            Task::Completions(task) => show(task.run()?, format),
         }
     }
 }

@@ -3,7 +3,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
 use super::capture_runtime::CaptureFlags;
-use crate::host::paths;
+use crate::host::project;
 use crate::patches::{self, Goal, PatchStatus, State};
 use crate::ui::{self, Report};
 
@@ -43,7 +43,7 @@ pub struct Series {
 impl Patches {
     pub fn run(self, root: Option<&Utf8Path>) -> Result<Series> {
         let settings = CaptureFlags { source: self.source, ..CaptureFlags::default() }
-            .settings(paths::require_root(root)?)?;
+            .settings(project::require_root(root)?)?;
         let (goal, reached) = match self.action {
             Action::Status | Action::Check => (Goal::Look, None),
             Action::Apply => (Goal::Apply, Some(State::Applied)),

@@ -1,11 +1,11 @@
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::tune_report::Tuned;
 use crate::host::files::Scratch;
-use crate::host::{os, paths};
+use crate::host::{numbered, os, paths};
 use crate::pack::compatibility::Allowed;
 use crate::pack::kernel_index::KernelIndex;
 use crate::pack::merge::{self, Mode, Variants};
@@ -139,7 +139,7 @@ impl TunePack {
             ));
         }
         if !left_out.native.is_empty() {
-            ui::progress(format_args!(
+            ui::note(format_args!(
                 "left out native replacements: {}",
                 ui::some_of(&left_out.native)
             ));
@@ -166,11 +166,11 @@ impl TunePack {
         profiles: &[&Utf8Path],
     ) -> Result<()> {
         let packs: Vec<&Pack> = variants.values().chain([base]).collect();
-        let output = self
-            .output
-            .as_ref()
-            .map(|out| Output::new(out, &packs, profiles)?.checked())
-            .transpose()?;
+        let output =
+            self.output.as_ref().map(|out| Output::new(out, &packs, profiles)).transpose()?;
+        if let Some(output) = &output {
+            output.check()?;
+        }
         if let Some(path) = &self.choices {
             choices::check_destination(path)?;
             let place = paths::resolve(path)?;
@@ -209,8 +209,5 @@ fn open_distinct<'a>(
 /// `OUTPUT.logs/1`, `OUTPUT.logs/2` and so on, so that no earlier log is lost.
 fn fresh_log_folder(output: &Utf8Path) -> Result<Utf8PathBuf> {
     let parent = Utf8PathBuf::from(format!("{}.logs", paths::resolve(output)?));
-    (1..=u32::MAX)
-        .map(|number| parent.join(number.to_string()))
-        .find(|folder| !folder.exists())
-        .context("too many log folders")
+    Ok(numbered::first_free(&parent, ""))
 }

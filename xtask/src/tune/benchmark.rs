@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use super::decision::Candidate;
 use super::evidence::{Dropped, Measured};
 use super::measurements::Reader;
 use crate::formats::switches::Switches;
 use crate::host::process::{self, Ending};
-use crate::host::{os, paths};
+use crate::host::{env, interrupt, os, paths, programs};
 use crate::pack::Pack;
 use crate::pack::choices::Choices;
 use crate::pack::compatibility::Allowed;
@@ -36,7 +36,7 @@ impl UserCommand {
             .iter()
             .find(|word| ["|", "||", "&&", ";", ">", ">>", "<", "2>&1"].contains(&word.as_str()));
         ensure!(operator.is_none(), "{option} is not run by a shell\n{advice}");
-        let program = paths::find_program(program)
+        let program = programs::find(program)
             .with_context(|| format!("{option}: there is no program `{program}`\n{advice}"))?;
         Ok(Self { program, arguments: arguments.into() })
     }
@@ -62,14 +62,13 @@ impl Bench<'_> {
         profiled: bool,
         log: &str,
     ) -> Result<(Ending, Utf8PathBuf)> {
-        let shell = Shell::new()?;
-        let mut line = shell
-            .cmd(&command.program)
-            .args(&command.arguments)
-            .env("D4R_MICROCUDA_PACK", paths::absolute(pack)?);
+        let sh = Shell::new()?;
+        let UserCommand { program, arguments } = command;
+        let mut line =
+            cmd!(sh, "{program} {arguments...}").env("D4R_MICROCUDA_PACK", paths::absolute(pack)?);
         // The runtime refuses a pack unless the process has exactly its switches.
-        let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        for name in inherited.filter(|name| Switches::is_compared(name)) {
+
+        for name in env::names().filter(|name| Switches::is_compared(name)) {
             line = line.env_remove(name);
         }
         let header = &self.base.manifest.header;
@@ -87,8 +86,7 @@ impl Bench<'_> {
         fs_err::create_dir_all(&self.logs)?;
         let path = self.logs.join(format!("{log}.log"));
         let mut file = BufWriter::new(fs_err::File::create_new(&path)?);
-        let ending =
-            process::stream(line.into(), self.timeout, &mut |_, line| Ok(file.write_all(line)?))?;
+        let ending = process::stream(line, self.timeout, &mut |_, line| Ok(file.write_all(line)?))?;
         file.flush()?;
         Ok((ending, path))
     }
@@ -129,6 +127,7 @@ impl Bench<'_> {
                 Candidate::new(folder.unwrap_or(&self.base.folder).clone(), base, &staged.manifest);
             entrants.push(Entrant { name, pack: staged.folder, candidate, failure: None });
         }
+        let progress = ui::Progress::start("Measuring", rounds * entrants.len());
         for round in 1..=rounds {
             for turn in 0..entrants.len() {
                 let at = (turn + round - 1) % entrants.len();
@@ -136,10 +135,8 @@ impl Bench<'_> {
                 if entrant.failure.is_some() {
                     continue;
                 }
-                ui::progress(format_args!(
-                    "round {round} of {rounds}: {}",
-                    entrant.candidate.folder
-                ));
+                progress
+                    .tell(format_args!("round {round} of {rounds}: {}", entrant.candidate.folder));
                 let (ending, log) = self.run(
                     command,
                     &entrant.pack,
@@ -151,6 +148,8 @@ impl Bench<'_> {
                 } else {
                     Err(anyhow::anyhow!("the benchmark {ending}; see `{log}`"))
                 };
+                interrupt::check()?;
+                progress.advance();
                 match run {
                     Ok(run) => entrant.candidate.runs.push(run),
                     Err(error) if at == 0 => {

@@ -9,7 +9,6 @@ use super::compare::{self, ASSUMED_DRIFT, Comparison, Outcome, RUNS_WITHOUT_CONT
 use super::estimate::mean;
 use super::measurements::Run;
 use crate::formats::digest::FatbinId;
-use crate::formats::gather::Gather;
 use crate::formats::kernel_name;
 use crate::formats::manifest::Manifest;
 use crate::pack::choices::Choices;
@@ -34,7 +33,7 @@ impl Candidate {
             .filter_map(|(id, ours)| Some((id, measured.module(id)?.sha256 == ours.sha256)));
         let (same, other): (Vec<_>, Vec<_>) = shared.partition(|(_, same)| *same);
         let [controls, different] =
-            [same, other].map(|modules| modules.into_iter().map(|(id, _)| id).gather());
+            [same, other].map(|modules| modules.into_iter().map(|(id, _)| id).collect());
         Self { folder, different, controls, runs: Vec::new() }
     }
 }
@@ -106,7 +105,7 @@ pub enum Reason {
 
 impl Decision {
     pub fn choices(&self) -> Choices {
-        self.modules.iter().filter_map(|module| Some((module.id, module.choice.clone()?))).gather()
+        self.modules.iter().filter_map(|module| Some((module.id, module.choice.clone()?))).collect()
     }
 
     pub fn total_ms(&self) -> f64 {
@@ -198,7 +197,7 @@ fn decide_module(
         .iter()
         .filter_map(|kernel| {
             let counts: Vec<f64> =
-                base.iter().filter_map(|run| Some(run.get(kernel)?.launches)).gather();
+                base.iter().filter_map(|run| Some(run.get(kernel)?.launches)).collect();
             (!counts.is_empty()).then(|| (kernel, mean(&counts)))
         })
         .collect();
@@ -260,7 +259,7 @@ fn decide_module(
 mod tests {
     use super::*;
     use crate::formats::digest::Fnv;
-    use crate::formats::random::Random;
+    use crate::random::Random;
     use crate::tune::estimate::Launches;
 
     struct Trial {

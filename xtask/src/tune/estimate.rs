@@ -1,7 +1,7 @@
 //! One kernel's time per launch in one run, unmoved by warm-up and outliers.
 
 use crate::formats::profile::Totals;
-use crate::formats::random::Random;
+use crate::random::Random;
 
 /// Fewer launches after warm-up say nothing about their own noise.
 const FEWEST_SAMPLES: usize = 5;

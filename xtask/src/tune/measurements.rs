@@ -1,18 +1,17 @@
 //! From a profile to the time of each of a pack's kernels.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
 use camino::Utf8Path;
 use serde::Serialize;
 
 use super::estimate::{Estimate, Launches};
-use crate::formats::digest::FastMap;
-use crate::formats::gather::Gather;
 use crate::formats::profile::{self, Timing};
-use crate::formats::random::Random;
 use crate::formats::{kernel_name, text};
+use crate::host::interrupt;
 use crate::pack::kernel_index::{KernelId, KernelIndex};
+use crate::random::Random;
 use crate::ui;
 
 const MOST_NAME_BYTES: usize = 32 << 20;
@@ -54,13 +53,15 @@ impl<'a> Reader<'a> {
         Self {
             index,
             skipped_names: skip.iter().map(|name| kernel_name::undecorated(name)).collect(),
-            skipped: skip.iter().flat_map(|name| index.find(name)).gather(),
+            skipped: skip.iter().flat_map(|name| index.find(name)).collect(),
             left_out: LeftOut::default(),
         }
     }
 
     pub fn read(&mut self, path: &Utf8Path) -> Result<Run> {
-        let named = read_timings(path).with_context(|| format!("profile `{path}`"))?;
+        let owned = path.to_path_buf();
+        let named = interrupt::abandoning(move || read_timings(&owned))
+            .with_context(|| format!("profile `{path}`"))?;
         let mut run = Run::new();
         let mut timed = Vec::new();
         let mut matched = false;
@@ -107,7 +108,7 @@ impl<'a> Reader<'a> {
 /// In name order.
 fn read_timings(path: &Utf8Path) -> Result<Vec<(String, Timings)>> {
     let mut file = text::reader(fs_err::File::open(path)?);
-    let mut places = FastMap::<Vec<u8>, usize>::default();
+    let mut places = HashMap::<Vec<u8>, usize>::new();
     let mut kernels = Vec::<Timings>::new();
     let mut random = Random(0);
     let (mut capacity, mut kept, mut name_bytes) = (SAMPLES_PER_KERNEL, 0, 0);

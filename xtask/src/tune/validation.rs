@@ -4,12 +4,11 @@ use anyhow::{Result, ensure};
 
 use super::benchmark::{Bench, UserCommand};
 use crate::formats::digest::FatbinId;
-use crate::formats::gather::Gather;
 use crate::pack::choices::Choices;
 use crate::ui;
 
 pub fn check_base(bench: &Bench<'_>, check: &UserCommand) -> Result<()> {
-    ui::progress("checking the base");
+    ui::note("checking the base");
     let staged = bench.stage("checked", None, &Choices::new())?;
     let (ending, log) = bench.run(check, &staged.folder, false, "check-base")?;
     ensure!(
@@ -29,8 +28,8 @@ pub fn modules_at_fault(
     let ids: Vec<FatbinId> = choices.keys().copied().collect();
     bisect(&ids, &mut Vec::new(), &mut |trial| {
         number += 1;
-        ui::progress(format_args!("checking with {} switched", ui::count(trial.len(), "module")));
-        let subset = trial.iter().map(|id| (*id, choices[id].clone())).gather();
+        ui::note(format_args!("checking with {} switched", ui::count(trial.len(), "module")));
+        let subset = trial.iter().map(|id| (*id, choices[id].clone())).collect();
         let staged = bench.stage("checked", None, &subset)?;
         Ok(bench.run(check, &staged.folder, false, &format!("check-{number}"))?.0.succeeded())
     })

@@ -48,6 +48,17 @@ fn linger(path: &str) {
 
 /// Records a build, and "builds" the file that FAKE_ARTIFACT names.
 fn cargo(arguments: &[&str]) {
+    if arguments[0] == "metadata" {
+        let manifest = env::current_dir().unwrap().join("zluda").join("Cargo.toml");
+        let package =
+            json!({"id": "zluda", "name": "zluda", "version": "0.0.0", "manifest_path": manifest});
+        let folder = env::var("CARGO_TARGET_DIR").unwrap();
+        let nodes = json!([{"id": "zluda", "deps": []}]);
+        println!(
+            "{}",
+            json!({"packages": [package], "resolve": {"nodes": nodes}, "target_directory": folder})
+        );
+    }
     if arguments[0] != "build" {
         return;
     }

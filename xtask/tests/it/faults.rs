@@ -34,7 +34,7 @@ fn merge() -> Task {
     Task { s: Sandbox::packs(), command, check: check_pack, kills: 40 }
 }
 
-#[cfg(any(unix, feature = "make-pack"))]
+#[cfg(sqlite)]
 fn make() -> Task {
     use crate::make_pack::with_sqlite::{MAKE, cache};
     let s = Sandbox::packs();
@@ -136,7 +136,7 @@ fn merge_survives_kills_and_races() {
 }
 
 #[test]
-#[cfg(any(unix, feature = "make-pack"))]
+#[cfg(sqlite)]
 fn make_survives_kills_and_races() {
     survives_kills_and_races(make());
 }

@@ -6,6 +6,7 @@ mod capture_runtime;
 mod compile_module;
 mod faults;
 mod inspect_pack;
+mod layers;
 mod make_pack;
 mod merge_pack;
 mod module_cache;
@@ -13,9 +14,14 @@ mod module_staleness;
 mod patches;
 mod preflight;
 mod project;
+mod speaking;
+#[cfg(unix)]
+mod stopping;
 mod support;
 mod triton;
 mod tune_pack;
 mod verify_pack;
 #[cfg(windows)]
 mod windows;
+#[cfg(unix)]
+mod wine_reruns;

@@ -1,10 +1,10 @@
 #[test]
-#[cfg(not(any(unix, feature = "make-pack")))]
+#[cfg(not(sqlite))]
 fn says_how_to_turn_it_on() {
     crate::support::Sandbox::new().refuses("make-pack a b c d", &["--features make-pack"]);
 }
 
-#[cfg(any(unix, feature = "make-pack"))]
+#[cfg(sqlite)]
 pub mod with_sqlite {
     use std::time::{Duration, UNIX_EPOCH};
 

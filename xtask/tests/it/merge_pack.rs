@@ -107,20 +107,28 @@ fn a_damaged_file_of_the_old_output_is_not_kept() {
 
 #[test]
 #[cfg(unix)]
-fn links_only_when_asked_and_copies_no_unchanged_object_again() {
+fn links_only_when_asked() {
     use std::os::unix::fs::MetadataExt;
     let s = Sandbox::packs();
     let inode = |pack| s.path(&object(pack, MIX)).metadata().unwrap().ino();
     s.run("merge-pack default out --link").ok();
     assert_eq!(inode("out"), inode("default"));
     s.run("merge-pack default out").ok();
-    // Dropping the links has touched the base's files, so they are read once more.
+    assert_ne!(inode("out"), inode("default"));
+}
+
+#[test]
+fn a_damaged_input_fails_a_merge_and_its_dry_run_whatever_the_output_holds() {
+    let s = Sandbox::packs();
+    s.copy("default", "damaged");
+    let mut bytes = s.bytes(object("damaged", MIX));
+    bytes[2000] ^= 1;
+    s.write(&object("damaged", MIX), bytes);
     std::thread::sleep(std::time::Duration::from_millis(20));
     s.run("merge-pack default out").ok();
-    let copy = inode("out");
-    assert_ne!(copy, inode("default"));
-    s.run("merge-pack default out").ok();
-    assert_eq!(inode("out"), copy);
+    for flags in ["", "--dry-run", "--link"] {
+        s.refuses(&format!("merge-pack damaged out {flags}"), &[MIX, "is damaged"]);
+    }
 }
 
 #[test]

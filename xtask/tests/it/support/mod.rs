@@ -15,7 +15,7 @@ use serde_json::Value;
 use sha2::Digest;
 
 #[allow(dead_code)]
-#[path = "../../../src/formats/random.rs"]
+#[path = "../../../src/random.rs"]
 mod random;
 pub use random::Random;
 

@@ -1,165 +1,25 @@
-//! A pack's `microcuda-pack.txt`.
+//! Reading a manifest, and noting each line that the runtime would refuse, skip or misread.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Write};
-use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::code_object::GpuArch;
-use super::digest::{FatbinId, Identity, Sha256};
-use super::gather::Gather;
-use super::switches::Switches;
-use super::text::excerpt;
+use super::{Entry, Header, HeaderLine, Manifest, Module, check_length};
+use crate::formats::code_object::GpuArch;
+use crate::formats::digest::{FatbinId, Identity};
+use crate::formats::switches::Switches;
+use crate::formats::text::excerpt;
 
-/// The runtime reads 1023 bytes at a time and takes the rest of a line for a new one.
-const LONGEST_LINE: usize = 1022;
 const MOST_LINES: usize = 1_000_000;
 const MOST_FINDINGS: usize = 1000;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Manifest {
-    pub header: Header,
-    pub entries: BTreeMap<FatbinId, Entry>,
-    /// The switches of the modules that were not compiled with the header's.
-    pub notes: BTreeMap<FatbinId, Switches>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Header {
-    /// Every line that is no entry, in order, so that a merge keeps titles and comments.
-    pub lines: Vec<HeaderLine>,
-    pub dll: Option<String>,
-    pub zluda: Option<String>,
-    pub attributes: Map<String, Value>,
-    pub arch: GpuArch,
-    pub switches: Switches,
-    pub fp8native: bool,
-}
-
-/// The runtime uses native fp8 only under these conditions, and if it is asked to.
-pub fn supports_fp8native(arch: &GpuArch, switches: &Switches) -> bool {
-    arch.as_str().starts_with("gfx12") && switches.is_on("D4R_ZLUDA_WMMA")
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum HeaderLine {
-    Text(String),
-    /// The place of a module's `# variant` note.
-    Note(FatbinId),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
-    pub fatbin: Identity,
-    /// `None` for an `empty` entry: a fatbin without PTX.
-    pub module: Option<Module>,
-    /// Further fields, which the runtime passes over.
-    pub surplus: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Module {
-    pub ptx: Identity,
-    pub sha256: Sha256,
-    pub file: ModuleFile,
-}
-
-/// A file's name in `modules/`. It cannot hold a path, on any system.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct ModuleFile(String);
-
-impl ModuleFile {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl FromStr for ModuleFile {
-    type Err = anyhow::Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        ensure!(name.len() <= 255, "the file name is longer than the runtime's 255 bytes");
-        ensure!(
-            !name.is_empty()
-                && !name.ends_with('.')
-                && !name.chars().any(|c| c.is_control() || r#" /\:*?"<>|"#.contains(c)),
-            "`{}` is not a plain file name: a module lies directly in modules/",
-            excerpt(name)
-        );
-        ensure!(!is_device_name(name), "`{name}` is a device's name on Windows");
-        Ok(Self(name.into()))
-    }
-}
-
-pub fn is_device_name(name: &str) -> bool {
-    let stem = name.split('.').next().unwrap_or(name).to_ascii_uppercase();
-    let port = stem.strip_prefix("COM").or(stem.strip_prefix("LPT"));
-    matches!(&*stem, "CON" | "PRN" | "AUX" | "NUL" | "CONIN$" | "CONOUT$")
-        || port.is_some_and(|n| n.chars().count() == 1 && n.chars().all(char::is_numeric))
-}
-
-impl fmt::Display for Entry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.module {
-            Some(Module { ptx, sha256, file }) => {
-                write!(f, "module {} {ptx} {sha256} {}", self.fatbin, file.0)?
-            }
-            None => write!(f, "empty {}", self.fatbin)?,
-        }
-        self.surplus.iter().try_for_each(|field| write!(f, " {field}"))
-    }
-}
-
-impl Manifest {
-    pub fn modules(&self) -> impl Iterator<Item = (FatbinId, &Module)> {
-        self.entries.iter().filter_map(|(id, entry)| Some((*id, entry.module.as_ref()?)))
-    }
-
-    pub fn module(&self, id: FatbinId) -> Option<&Module> {
-        self.entries.get(&id)?.module.as_ref()
-    }
-
-    /// The switches that a module was really compiled with.
-    pub fn switches_of(&self, id: FatbinId) -> &Switches {
-        self.notes.get(&id).unwrap_or(&self.header.switches)
-    }
-
-    /// The text of the file, unless the runtime would misread a line of it.
-    pub fn render(&self) -> Result<String> {
-        let mut text = String::new();
-        for line in &self.header.lines {
-            match line {
-                HeaderLine::Text(line) => writeln!(text, "{line}")?,
-                HeaderLine::Note(id) => writeln!(text, "# variant {id} {}", self.switches_of(*id))?,
-            }
-        }
-        for entry in self.entries.values() {
-            writeln!(text, "{entry}")?;
-        }
-        for line in text.lines() {
-            check_length(line).with_context(|| format!("cannot write `{}`", excerpt(line)))?;
-        }
-        Ok(text)
-    }
-}
-
-fn check_length(line: &str) -> Result<()> {
-    ensure!(
-        line.len() <= LONGEST_LINE,
-        "the line has {} bytes, and the runtime takes what follows {LONGEST_LINE} for a new line; shorten it",
-        line.len()
-    );
-    Ok(())
-}
 
 #[derive(Debug)]
 pub struct Finding {
     pub line: Option<usize>,
     pub message: String,
-    /// The meaning is plain, though not to the runtime. Writing the manifest again mends it.
+    /// True if we can tell what the line means although the runtime cannot, as with a digest in
+    /// upper case. Writing the manifest again mends such a line.
     pub mendable: bool,
 }
 
@@ -174,16 +34,13 @@ pub fn parse(text: &str) -> Parsed {
     for (index, line) in text.lines().enumerate() {
         parser.line = index + 1;
         if index >= MOST_LINES || parser.findings.len() >= MOST_FINDINGS {
-            parser.report(
-                format!(
-                    "stopped: a manifest has at most {MOST_LINES} lines and {MOST_FINDINGS} faults"
-                ),
-                false,
-            );
+            parser.report_fault(format!(
+                "stopped: a manifest has at most {MOST_LINES} lines and {MOST_FINDINGS} faults"
+            ));
             break;
         }
         if let Err(error) = parser.read_line(line) {
-            parser.report(format!("{error:#}"), false);
+            parser.report_fault(format!("{error:#}"));
         }
     }
     parser.finish()
@@ -224,8 +81,12 @@ fn first_word(text: &str) -> (&str, &str) {
 }
 
 impl Parser {
-    fn report(&mut self, message: impl Into<String>, mendable: bool) {
-        self.findings.push(Finding { line: Some(self.line), message: message.into(), mendable });
+    fn report_fault(&mut self, message: String) {
+        self.findings.push(Finding { line: Some(self.line), message, mendable: false });
+    }
+
+    fn report_mendable(&mut self, message: String) {
+        self.findings.push(Finding { line: Some(self.line), message, mendable: true });
     }
 
     fn read_line(&mut self, line: &str) -> Result<()> {
@@ -268,10 +129,9 @@ impl Parser {
             ),
         }
         if kept != line {
-            self.report(
-                format!("the runtime compares this as text, so it must read exactly `{kept}`"),
-                true,
-            );
+            self.report_mendable(format!(
+                "the runtime compares this as text, so it must read exactly `{kept}`"
+            ));
         }
         self.lines.push(HeaderLine::Text(kept));
         Ok(())
@@ -332,7 +192,9 @@ impl Parser {
                 file: fields[5].parse()?,
             });
             if fields[4].bytes().any(|byte| byte.is_ascii_uppercase()) {
-                self.report("the runtime refuses a digest that is not in lower case", true);
+                self.report_mendable(
+                    "the runtime refuses a digest that is not in lower case".into(),
+                );
             }
         }
         let id = entry.fatbin.fnv;
@@ -355,7 +217,7 @@ impl Parser {
             self.findings.push(Finding { line: None, message, mendable: false });
         }
         let entries: BTreeMap<_, _> =
-            self.entries.into_iter().map(|(id, (entry, _))| (id, entry)).gather();
+            self.entries.into_iter().map(|(id, (entry, _))| (id, entry)).collect();
         self.notes.retain(|id, _| entries.get(id).is_some_and(|entry| entry.module.is_some()));
         let lines = self.lines.into_iter().enumerate().filter(|(place, line)| match line {
             HeaderLine::Note(id) => self.notes.get(id).is_some_and(|(_, last)| last == place),
@@ -373,7 +235,7 @@ impl Parser {
                 fp8native: self.fp8native.unwrap_or_default().0,
             },
             entries,
-            notes: self.notes.into_iter().map(|(id, (switches, _))| (id, switches)).gather(),
+            notes: self.notes.into_iter().map(|(id, (switches, _))| (id, switches)).collect(),
         });
         Parsed { manifest, findings: self.findings }
     }

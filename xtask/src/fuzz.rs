@@ -2,7 +2,8 @@
 
 use std::io::Cursor;
 
-use super::*;
+use crate::formats::*;
+use crate::pack::occupancy;
 
 /// Feeds `bytes` to the parser of that name. It panics only if a parser is at fault.
 pub fn exercise(parser: &str, bytes: &[u8]) {
@@ -38,8 +39,14 @@ pub fn exercise(parser: &str, bytes: &[u8]) {
         "source" => {
             c_source::scan(bytes);
             depfile::prerequisites(&text());
-            rust_source::maps_to_some(&text(), "parameter_size", "k", 328);
+            for arm in [&text(), "\"blur\" => Some(28)"].into_iter().flat_map(str::parse) {
+                rust_source::judge(&text(), "parameter_size", &arm);
+            }
             assert_eq!(line_ends::to_lf(&line_ends::to_crlf(bytes)), bytes);
+        }
+        "patch" => {
+            let patch = patch::as_git_wrote_it(bytes).unwrap_or_default();
+            patch::commits(&patch).into_iter().for_each(|commit| _ = patch::lacks_prefixes(commit));
         }
         "names" => {
             let _ = (
@@ -59,16 +66,15 @@ pub fn exercise(parser: &str, bytes: &[u8]) {
 
 #[cfg(test)]
 mod tests {
-    use super::random::Random;
+    use crate::random::Random;
 
     /// `samples/parsers.tsv` names each parser with the files to start from, here and in fuzzing.
     #[test]
     fn no_parser_panics_on_mutated_samples() {
         let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/samples");
         let mut random = Random(8);
-        for (parser, file) in include_str!("../../samples/parsers.tsv")
-            .lines()
-            .map(|row| row.split_once('\t').unwrap())
+        for (parser, file) in
+            include_str!("../samples/parsers.tsv").lines().map(|row| row.split_once('\t').unwrap())
         {
             let sample = std::fs::read(format!("{samples}/{file}")).unwrap();
             super::exercise(parser, &sample);

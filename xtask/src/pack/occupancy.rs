@@ -1,6 +1,9 @@
-//! Waves per SIMD, as clang reports them. A static bound, and no prediction of speed.
+//! A kernel's *occupancy*: how many waves of it fit on one SIMD unit of the GPU at once.
+//!
+//! A *wave* is 32 or 64 threads that run in step. Registers and local memory (LDS) bound the number,
+//! which is worked out as clang reports it. It is no prediction of speed.
 
-use super::code_object::{GpuArch, Kernel};
+use crate::formats::code_object::{GpuArch, Kernel};
 
 /// `None` for a target that we have no figures for.
 pub fn occupancy(arch: &GpuArch, kernel: &Kernel) -> Option<u64> {

@@ -2,9 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::profile::{EachTiming, Timing, Totals, decimal, whole_number};
-use super::text::excerpt;
+use super::number::{decimal, whole_number};
+use super::timing::{EachTiming, Timing, Totals};
+use crate::formats::text::excerpt;
 
+/// A table whose header has been read. `name` and `times` say which columns hold what.
 pub struct Table {
     row: Row,
     header: Vec<u8>,
@@ -50,8 +52,8 @@ impl Row {
         if index >= self.count {
             return &[];
         }
-        let (bytes, ends): (&[u8], &[usize]) = (&self.bytes, &self.ends);
-        bytes[if index == 0 { 0 } else { ends[index - 1] }..ends[index]].trim_ascii()
+        let start = if index == 0 { 0 } else { self.ends[index - 1] };
+        self.bytes[start..self.ends[index]].trim_ascii()
     }
 }
 
@@ -113,7 +115,8 @@ impl Table {
             // A spreadsheet saves an empty row as its separators.
             return Ok((0..row.count).all(|index| row.field(index).is_empty()));
         }
-        // Old stats files leave names unquoted, commas and all. Such a name has brackets around them.
+        // Old stats files do not quote a name such as `f<int, 2>`, so its commas split it into
+        // surplus fields. They are joined again, and the later columns shift by their number.
         let has_brackets = |name: &[u8]| name.contains(&b'(') || name.contains(&b'<');
         let surplus = if row.count > self.width && has_brackets(row.field(self.name)) {
             row.count - self.width
@@ -185,7 +188,7 @@ impl Table {
 }
 
 fn is_dispatch(kind: &[u8]) -> bool {
-    matches!(kind, b"KERNEL_DISPATCH") || kind.eq_ignore_ascii_case(b"KERNEL_DISPATCH")
+    kind.eq_ignore_ascii_case(b"KERNEL_DISPATCH")
 }
 
 fn not_a_number(field: &[u8]) -> String {
@@ -211,7 +214,7 @@ fn integer(field: &[u8]) -> Result<u64> {
     }
 }
 
-/// Good enough to put launches in order.
+/// A timestamp that may have been rounded, which is still good enough to put launches in order.
 fn rounded(field: &[u8]) -> Result<u64> {
     Ok(decimal(field).with_context(|| not_a_number(field))? as u64)
 }

@@ -15,12 +15,16 @@ impl Random {
         ((u128::from(self.next()) * bound as u128) >> 64) as usize
     }
 
+    /// From 0 up to 1, which is left out.
+    pub fn uniform(&mut self) -> f64 {
+        (self.next() >> 11) as f64 / (1_u64 << 53) as f64
+    }
+
     /// The time of one simulated launch: 4% noise, and one in a hundred is an outlier.
     pub fn launch_time(&mut self, typical: f64) -> f64 {
-        let mut uniform = || (self.next() >> 11) as f64 / (1_u64 << 53) as f64;
-        let normal =
-            (-2.0 * (1.0 - uniform()).ln()).sqrt() * (std::f64::consts::TAU * uniform()).cos();
-        let outlier = if uniform() < 0.01 { 2.0 + 48.0 * uniform() } else { 1.0 };
+        let normal = (-2.0 * (1.0 - self.uniform()).ln()).sqrt()
+            * (std::f64::consts::TAU * self.uniform()).cos();
+        let outlier = if self.uniform() < 0.01 { 2.0 + 48.0 * self.uniform() } else { 1.0 };
         typical * (1.0 + 0.04 * normal) * outlier
     }
 }

@@ -1,0 +1,129 @@
+//! What `cargo metadata` says of the packages that go into ZLUDA's library.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result, bail};
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::Deserialize;
+use xshell::cmd;
+
+use super::environment::Environment;
+use super::settings::Settings;
+use crate::host::process;
+
+/// The package whose library is captured.
+const TOP_PACKAGE: &str = "zluda";
+
+#[derive(Deserialize)]
+pub struct Package {
+    pub id: String,
+    pub name: String,
+    pub version: String,
+    /// The oldest Rust that it builds with, if it says so.
+    pub rust_version: Option<String>,
+    /// The registry or git repository that it comes from. `None` for a *local* package, which is
+    /// named by its path.
+    pub source: Option<String>,
+    manifest_path: Utf8PathBuf,
+}
+
+impl Package {
+    pub fn folder(&self) -> &Utf8Path {
+        self.manifest_path.parent().unwrap_or(&self.manifest_path)
+    }
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    packages: Vec<Package>,
+    resolve: Graph,
+}
+
+#[derive(Deserialize)]
+struct Graph {
+    nodes: Vec<Node>,
+}
+
+#[derive(Deserialize)]
+struct Node {
+    id: String,
+    deps: Vec<Dependency>,
+}
+
+#[derive(Deserialize)]
+struct Dependency {
+    pkg: String,
+    dep_kinds: Vec<DependencyKind>,
+}
+
+#[derive(Deserialize)]
+struct DependencyKind {
+    kind: Option<String>,
+}
+
+/// The top package and all that it needs. Cargo resolves them as it will for the build, so a stale
+/// lockfile or a crate that has not been fetched shows here.
+pub fn packages(settings: &Settings, environment: &Environment) -> Result<Vec<Package>> {
+    let sh = environment.shell()?;
+    let (cargo, triple) = (environment.program(&settings.cargo)?, settings.target.triple());
+    let command = cmd!(
+        sh,
+        "{cargo} metadata --offline --locked --color=never --format-version=1 --filter-platform {triple}"
+    );
+    let output = process::output(environment.for_check(command), process::SHORT)?;
+    if !output.ending.succeeded() {
+        bail!(explain_failure(settings, &output.stderr));
+    }
+    let Metadata { mut packages, resolve } = serde_json::from_str(&output.stdout)
+        .context("cannot read the answer of `cargo metadata`")?;
+    let top =
+        packages.iter().find(|package| package.name == TOP_PACKAGE && package.source.is_none());
+    let top = top.with_context(|| {
+        format!(
+            "`{}` has no package `{TOP_PACKAGE}`\npass --source DIR with a ZLUDA source",
+            settings.source
+        )
+    })?;
+    let needed = resolve.needed_by(top.id.clone());
+    packages.retain(|package| needed.contains(&package.id));
+    Ok(packages)
+}
+
+impl Graph {
+    /// The ids of `top` and of what it needs to build, which leaves out what only tests need.
+    fn needed_by(&self, top: String) -> HashSet<String> {
+        let nodes: HashMap<&String, &Node> =
+            self.nodes.iter().map(|node| (&node.id, node)).collect();
+        let (mut needed, mut pending) = (HashSet::new(), vec![top]);
+        while let Some(id) = pending.pop() {
+            let Some(node) = nodes.get(&id) else { continue };
+            if needed.insert(id) {
+                let is_built = |dependency: &&Dependency| {
+                    dependency.dep_kinds.iter().any(|kind| kind.kind.as_deref() != Some("dev"))
+                };
+                pending.extend(
+                    node.deps.iter().filter(is_built).map(|dependency| dependency.pkg.clone()),
+                );
+            }
+        }
+        needed
+    }
+}
+
+fn explain_failure(settings: &Settings, stderr: &str) -> String {
+    let said = stderr.lines().skip_while(|line| !line.starts_with("error"));
+    let said: Vec<&str> = said.filter(|line| !line.trim().is_empty()).take(8).collect();
+    let said = said.join("\n");
+    let (problem, remedy) = if said.contains("--locked was passed") {
+        ("Cargo.lock is stale or missing", "run `cargo fetch`, which updates it,")
+    } else if said.contains("offline") {
+        ("the source's crates have not all been fetched", "run `cargo fetch --locked`")
+    } else {
+        (
+            "cargo cannot read the source's packages",
+            "mend that, or for an empty submodule run `git submodule update --init`,",
+        )
+    };
+    let home = settings.cargo_home.as_ref().map(|home| format!(" with CARGO_HOME={home}"));
+    format!("{problem}\n{said}\n{remedy} in `{}`{}", settings.source, home.unwrap_or_default())
+}

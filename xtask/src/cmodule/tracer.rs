@@ -1,0 +1,220 @@
+//! Tracing a finished build's inputs.
+//!
+//! The compiler lists the files that it read, but not the places where it looked first. A file that
+//! appears in one of those would be read instead, so they are inputs too. They are found by
+//! searching for each header, library and program as the compiler did.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::{Context, Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+
+use super::recorder::{Recorder, Role, is_below, name_below};
+use super::request::Language;
+use super::search::{SearchPaths, library_file_names};
+use crate::formats::c_source::{self, Include};
+use crate::formats::digest::Sha256;
+use crate::host::{files, paths, programs};
+
+/// Every method fails with the reason why the build cannot be reused.
+pub struct Tracer<'a> {
+    pub search: &'a SearchPaths,
+    pub recorder: Recorder<'a>,
+}
+
+/// Which headers a build is taken to have read.
+#[derive(Clone, Copy)]
+pub enum Headers<'a> {
+    /// Those that the compiler listed, with the source.
+    Listed(&'a [Utf8PathBuf]),
+    /// For want of a list, all that this source may include, directly or not.
+    ReachableFrom(&'a Utf8PathBuf),
+}
+
+impl Tracer<'_> {
+    pub fn headers(&mut self, headers: Headers<'_>, flags: &[&str]) -> Result<()> {
+        let read = match headers {
+            Headers::Listed(files) => files,
+            Headers::ReachableFrom(source) => std::slice::from_ref(source),
+        };
+        let mut pending = read.to_vec();
+        let mut searched = HashSet::new();
+        let mut possible_names: BTreeSet<String> =
+            flags.iter().flat_map(|flag| c_source::possible_names(flag.as_bytes())).collect();
+        // A header that a macro or a flag names is looked for first in the folder of the file that
+        // asks for it, or in the working folder.
+        let mut asking_folders = BTreeSet::new();
+        if flags.iter().any(|flag| flag.contains("-include") || flag.contains("-imacros")) {
+            asking_folders.insert(paths::absolute(".".into())?);
+        }
+        while let Some(file) = pending.pop() {
+            if self.recorder.has_file(&file) {
+                continue;
+            }
+            let bytes = files::read(&file, 1024 * files::MIB)
+                .with_context(|| format!("`{file}` changed during the compile"))?;
+            self.recorder.add_hashed_file(&file, Some(Sha256::of(&bytes)))?;
+            let scan = c_source::scan(&bytes);
+            ensure!(
+                !scan.has_incbin,
+                "`{file}` uses .incbin, whose files the compiler does not report"
+            );
+            let folder = file.parent().unwrap_or(&file);
+            if scan.has_computed_name {
+                asking_folders.insert(folder.to_path_buf());
+            }
+            possible_names.extend(scan.possible_names);
+            for include in scan.includes {
+                let beside = include.quoted.then_some(folder);
+                if searched.insert((beside.map(Utf8Path::to_string), include.clone())) {
+                    let found = self.find_header(beside, &include)?;
+                    if let Headers::ReachableFrom(_) = headers {
+                        pending.extend(found);
+                    }
+                }
+            }
+        }
+
+        // A header that was read although no `#include` spells it out was named by a macro, a flag or
+        // the compiler itself. Its name is unknown, so every name that it may have had is searched for.
+        let unnamed = read
+            .iter()
+            .filter(|file| !asking_folders.is_empty() || !self.recorder.has_looked_at(file));
+        let folders = || self.search.quoted_headers.iter().chain(&self.search.headers);
+        let mut names: BTreeSet<String> = unnamed
+            .flat_map(|file| {
+                folders()
+                    .filter(|folder| is_below(file, folder))
+                    .map(|folder| name_below(file, folder))
+            })
+            .collect();
+        if !asking_folders.is_empty() {
+            names.extend(possible_names);
+        }
+        for name in names {
+            for folder in &asking_folders {
+                self.recorder.look_at(&folder.join(&name))?;
+            }
+            for quoted in [true, false] {
+                self.find_header(None, &Include { name: name.clone(), quoted, next: false })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Searches as the compiler does. `beside` is the folder of the file that has the `#include`.
+    fn find_header(
+        &mut self,
+        beside: Option<&Utf8Path>,
+        include: &Include,
+    ) -> Result<Option<Utf8PathBuf>> {
+        let search = self.search;
+        for folder in &search.ignored_headers {
+            self.recorder.look_at(&folder.join(&include.name))?;
+        }
+        let quoted = if include.quoted || include.next { &search.quoted_headers[..] } else { &[] };
+        let mut first = None;
+        for folder in
+            beside.into_iter().chain(quoted.iter().chain(&search.headers).map(Utf8PathBuf::as_path))
+        {
+            let path = folder.join(&include.name);
+            if self.recorder.look_at(&path)? {
+                ensure!(
+                    !self.recorder.look_at(format!("{path}.gch").as_ref())?,
+                    "`{path}` has a precompiled header, whose inputs the compiler does not report"
+                );
+                first = first.or(Some(path));
+                if !include.next {
+                    break;
+                }
+            }
+        }
+        Ok(first)
+    }
+
+    /// `linked` are the files that the linker read, `named` the names given with `-l`.
+    pub fn libraries(&mut self, linked: &BTreeSet<Utf8PathBuf>, named: &[String]) -> Result<()> {
+        let mut names: BTreeSet<&str> = named.iter().map(String::as_str).collect();
+        for file in linked {
+            self.recorder.add_file(file, library_role(file))?;
+            let name = file.file_name().unwrap_or("");
+            let stem = [".dll.a", ".a", ".so"]
+                .iter()
+                .find_map(|ending| name.strip_prefix("lib")?.strip_suffix(ending));
+            names.extend(stem.or(super::compiler::is_file_name(name).then_some(name)));
+        }
+        let search = self.search;
+        for name in names {
+            let file_names = library_file_names(name);
+            for (at, folder) in search.libraries.iter().chain(&search.system_libraries).enumerate()
+            {
+                let mut is_found = false;
+                for path in file_names.iter().map(|file_name| folder.join(file_name)) {
+                    // A linker need not list an archive of which it used nothing.
+                    if self.recorder.look_at(&path)? && at < search.libraries.len() {
+                        self.recorder.add_file(&path, library_role(&path))?;
+                        is_found |= linked.contains(&path);
+                    }
+                }
+                if is_found {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The compiler, and the assembler and linker that it starts.
+    pub fn programs(&mut self, started_directly: &[Utf8PathBuf], flags: &[&str]) -> Result<()> {
+        let search = self.search;
+        let linkers =
+            flags.iter().filter_map(|flag| Some(format!("ld.{}", flag.strip_prefix("-fuse-ld=")?)));
+        let mut programs: Vec<Utf8PathBuf> =
+            started_directly.iter().chain(&search.programs).cloned().collect();
+        for name in ["as", "ld", "collect2", "lto1"].map(String::from).into_iter().chain(linkers) {
+            if name.starts_with("ld.") {
+                programs.extend(programs::find(&name));
+            }
+            for path in search
+                .program_folders
+                .iter()
+                .map(|folder| folder.join(format!("{name}{}", std::env::consts::EXE_SUFFIX)))
+            {
+                if self.recorder.look_at(&path)? {
+                    programs.push(path);
+                }
+            }
+        }
+        programs.iter().try_for_each(|program| self.recorder.add_file(program, Role::Tool))
+    }
+
+    /// Files that flags name: response files, linker scripts, objects, plugins.
+    pub fn named_files(&mut self, flags: &[&str]) -> Result<()> {
+        for flag in flags {
+            ensure!(
+                !flag.starts_with("-M") && !flag.contains(",-M"),
+                "the flag `{flag}` changes the compiler's list of what it read"
+            );
+            ensure!(
+                !flag.starts_with("-fprofile-use") && !flag.contains("-include-pch"),
+                "the compiler does not report what `{flag}` reads"
+            );
+            let pieces = flag.split([',', '=', '@']).chain(flag.strip_prefix("-T")).chain([*flag]);
+            for path in pieces.map(Utf8Path::new).filter(|path| path.is_file()) {
+                let is_source = Language::of_file(path).is_some()
+                    || matches!(path.extension(), Some("s" | "S"));
+                ensure!(
+                    !is_source || flag.starts_with('-'),
+                    "`{path}` is a second source, whose headers the compiler does not report"
+                );
+                self.recorder.add_file(&paths::absolute(path)?, Role::Content)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An archive's code goes into the module, and that of a shared library does not.
+fn library_role(library: &Utf8Path) -> Role {
+    if library.extension() == Some("a") { Role::Content } else { Role::Tool }
+}

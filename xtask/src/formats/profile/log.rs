@@ -1,0 +1,61 @@
+//! The `KERNEL_PROFILE` lines of d4r's logs, each a row of `key=value` fields.
+//!
+//! On Linux a line has `launch`, `gpu_ms` and `name`. On Windows it has `kernel`, `backend`,
+//! `phase` and `gpu_ms`, and tells a hand-written *native* kernel from a translated one.
+
+use anyhow::Result;
+use memchr::memchr;
+
+use super::number::{decimal, whole_number};
+use super::timing::{EachTiming, Timing};
+
+pub const MARKER: &[u8] = b"KERNEL_PROFILE ";
+
+/// Reads what follows the marker. Returns whether it made sense.
+pub fn read_line(text: &[u8], line_number: u64, each: EachTiming<'_>) -> Result<bool> {
+    let (mut name, mut launch, mut milliseconds) = (None, None, None);
+    let (mut backend, mut phase) = (None, None);
+    let mut rest = text;
+    while let Some((key, value)) = next_field(&mut rest) {
+        match key {
+            b"name" | b"kernel" if !value.is_empty() => name = Some(value),
+            b"launch" => launch = whole_number(value),
+            b"gpu_ms" => milliseconds = decimal(value),
+            b"backend" => backend = Some(value),
+            b"phase" => phase = Some(value),
+            _ => {}
+        }
+    }
+    let (Some(name), Some(milliseconds)) = (name, milliseconds) else {
+        // A line that only mentions the variable D4R_CUDA_KERNEL_PROFILE is no broken timing.
+        return Ok(!text.starts_with(b"launch=") && !text.starts_with(b"kernel="));
+    };
+    let timing = |order| Timing::Launch { order, nanoseconds: milliseconds * 1e6 };
+    match (launch, backend, phase) {
+        (_, Some(b"native"), _) => each(name, Timing::Native)?,
+        (_, Some(b"translated"), Some(b"prep")) => {}
+        (_, Some(b"translated"), Some(b"main")) => each(name, timing(line_number))?,
+        (Some(launch), None, None) => each(name, timing(launch))?,
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+/// Takes one `key=value` or `key="value"` off the front of `rest`.
+fn next_field<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let (key, after_key) = split_at_byte(rest.trim_ascii_start(), b'=');
+    let (value, after_value) = match after_key {
+        [] => return None,
+        [b'"', quoted @ ..] => split_at_byte(quoted, b'"'),
+        // The Linux form ends with the name, which may hold blanks.
+        name if key == b"name" => (name, &[][..]),
+        plain => split_at_byte(plain, b' '),
+    };
+    *rest = after_value;
+    Some((key, value))
+}
+
+/// What comes before and after the first `byte`. Without one, everything comes before.
+fn split_at_byte(text: &[u8], byte: u8) -> (&[u8], &[u8]) {
+    memchr(byte, text).map_or((text, &[]), |at| (&text[..at], &text[at + 1..]))
+}

@@ -1,0 +1,85 @@
+//! A *profile*: the time that each kernel took in one run of a program.
+//!
+//! It is one of d4r's logs, or a CSV table from AMD's profiler rocprof (v1, v2 or v3). A *trace*
+//! has a row for each launch of a kernel, and a *stats file* a row of totals for each kernel.
+//! A trace may have gigabytes, so timings are passed on as they are read.
+
+mod log;
+mod number;
+mod table;
+mod timing;
+
+use std::io::Read;
+
+use anyhow::{Result, ensure};
+use memchr::memmem::Finder;
+
+use table::Table;
+pub use timing::{EachTiming, Timing, Totals};
+
+const LONGEST_LINE: usize = 1 << 20;
+
+/// Timing lines that could not be used, such as those that another thread wrote into.
+#[derive(Default)]
+pub struct Unusable {
+    pub lines: usize,
+    pub first_line: usize,
+}
+
+/// Passes on each kernel's name and timing. The content alone says which kind of file it is.
+pub fn read(text: &mut dyn Read, each: EachTiming<'_>) -> Result<Unusable> {
+    let marker = Finder::new(log::MARKER);
+    let mut unusable = Unusable::default();
+    let mut table: Option<Table> = None;
+    let mut is_log = false;
+    for_each_line(text, &mut |number, line| {
+        let usable = if let Some(table) = &mut table {
+            table.read_row(line, each)?
+        } else if let Some(at) = marker.find(line) {
+            is_log = true;
+            log::read_line(&line[at + log::MARKER.len()..], number as u64, each)?
+        } else {
+            if !is_log {
+                table = Table::from_header(line)?;
+            }
+            true
+        };
+        if !usable {
+            if unusable.lines == 0 {
+                unusable.first_line = number;
+            }
+            unusable.lines += 1;
+        }
+        Ok(())
+    })?;
+    Ok(unusable)
+}
+
+/// Passes on each line with its number, and without the blanks at its end.
+/// A CR ends a line too, as it does after a progress bar.
+fn for_each_line(
+    text: &mut dyn Read,
+    each: &mut dyn FnMut(usize, &[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut buffer = vec![0; LONGEST_LINE];
+    let (mut held, mut number) = (0, 1);
+    loop {
+        ensure!(held < LONGEST_LINE, "line {number} is longer than the limit of 1 MiB");
+        let count = text.read(&mut buffer[held..])?;
+        if count == 0 {
+            buffer[held] = b'\n';
+        }
+        let (filled, mut start) = (&buffer[..held + count.max(1)], 0);
+        for end in memchr::memchr2_iter(b'\n', b'\r', filled) {
+            if let Err(error) = each(number, filled[start..end].trim_ascii_end()) {
+                return Err(error.context(format!("line {number}")));
+            }
+            (start, number) = (end + 1, number + usize::from(filled[end] == b'\n'));
+        }
+        if count == 0 {
+            return Ok(());
+        }
+        buffer.copy_within(start..held + count, 0);
+        held = held + count - start;
+    }
+}

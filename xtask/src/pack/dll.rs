@@ -1,0 +1,96 @@
+//! A program's DLL, read for what identifies its fatbins and their PTX.
+
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, bail};
+use camino::Utf8Path;
+
+use crate::formats::digest::{Identity, Sha256};
+use crate::formats::fatbin::{self, Damage, Fatbin, PtxDigests};
+use crate::host::{files, interrupt, parallel};
+
+pub struct Dll {
+    pub name: String,
+    pub sha256: Sha256,
+    pub fatbins: Vec<HashedFatbin>,
+    pub damaged: Vec<Damage>,
+}
+
+pub struct HashedFatbin {
+    pub identity: Identity,
+    pub has_ptx: bool,
+    /// The entries that could be read.
+    pub ptx: Vec<PtxDigests>,
+}
+
+impl Dll {
+    pub fn scan(path: &Utf8Path) -> Result<Self> {
+        let (found, sha256) = parallel::join(|| Self::read_fatbins(path), || files::sha256(path));
+        let (fatbins, damaged) = found?;
+        let name = path.file_name().unwrap_or("").replace(char::is_control, " ");
+        Ok(Self { name, sha256: sha256?, fatbins, damaged })
+    }
+
+    fn read_fatbins(path: &Utf8Path) -> Result<(Vec<HashedFatbin>, Vec<Damage>)> {
+        let mut file = files::open(path)?;
+        let fatbin::Found { fatbins, mut damaged } =
+            interrupt::abandoning(move || fatbin::find(&mut file))
+                .with_context(|| format!("`{path}`"))?;
+        if fatbins.is_empty() {
+            let damage: String = damaged
+                .iter()
+                .take(5)
+                .map(|damage| {
+                    format!("\nthe one at byte {} is damaged: {}", damage.offset, damage.problem)
+                })
+                .collect();
+            bail!(
+                "`{path}` holds no whole CUDA fatbin{damage}\nname the library whose kernels ZLUDA compiled"
+            );
+        }
+        let large_text = Mutex::new(());
+        let hashed = parallel::map_with_progress("Reading", &fatbins, |fatbin| {
+            hash(path, fatbin, &large_text)
+        })?;
+        let (fatbins, damage): (Vec<_>, Vec<Vec<_>>) = hashed.into_iter().unzip();
+        damaged.extend(damage.into_iter().flatten());
+        Ok((fatbins, damaged))
+    }
+
+    pub fn fatbin_count(&self) -> usize {
+        self.fatbins.len()
+    }
+
+    pub fn ptx_count(&self) -> usize {
+        self.fatbins.iter().map(|fatbin| fatbin.ptx.len()).sum()
+    }
+}
+
+fn hash(
+    path: &Utf8Path,
+    fatbin: &Fatbin,
+    large_text: &Mutex<()>,
+) -> Result<(HashedFatbin, Vec<Damage>)> {
+    let mut file = fs_err::File::open(path)?;
+    let (mut ptx, mut damaged) = (Vec::new(), Vec::new());
+    for entry in &fatbin.ptx {
+        // Large texts are unpacked one at a time, so that memory stays low on any number of cores.
+        let _turn = (entry.is_compressed() && entry.bytes > 4 * files::MIB)
+            .then(|| parallel::lock(large_text));
+        match entry.digests(&mut file) {
+            Ok(digests) => ptx.push(digests),
+            Err(error) => damaged.push(Damage {
+                offset: fatbin.offset,
+                problem: format!("a PTX entry cannot be read: {error:#}"),
+            }),
+        }
+    }
+    Ok((
+        HashedFatbin {
+            identity: fatbin.identity(&mut file)?,
+            has_ptx: !fatbin.ptx.is_empty(),
+            ptx,
+        },
+        damaged,
+    ))
+}
