@@ -1,59 +1,197 @@
-//! Whether the new library can stand in for the delivered one.
+//! Whether the copy can be used: its library stands in for the delivered one, and it loads.
+//!
+//! A build machine may lack what the machine with the GPU has. So two kinds of absence are
+//! *excused*: a library of ROCm, and whatever the delivered runtime lacks here as well.
 
-use std::rc::Rc;
+use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
+use serde::Serialize;
 
-use super::loader::{Loader, Missing, read_library};
+use super::layout::Layout;
+use super::loader::{Need, Runtime, Trace, read_library};
+use super::metadata::Workspace;
+use super::settings::Settings;
+use crate::formats::library::Library;
+use crate::host::{interrupt, os, paths};
 use crate::ui;
 
-/// A library, and all the files of the runtime that it is in.
-pub struct Installed<'a> {
-    pub library: &'a Utf8Path,
-    pub files: Vec<Utf8PathBuf>,
+/// ROCm's libraries, each with how the names of its symbols start.
+const ROCM: [(&str, &str); 22] = [
+    ("amd_comgr", "amd_comgr_"),
+    ("amd_smi", "amdsmi_"),
+    ("amdhip64", "hip"),
+    ("hipblas", "hipblas"),
+    ("hipblaslt", "hipblasLt"),
+    ("hipfft", "hipfft"),
+    ("hiprand", "hiprand"),
+    ("hiprtc", "hiprtc"),
+    ("hipsolver", "hipsolver"),
+    ("hipsparse", "hipsparse"),
+    ("hsa-runtime64", "hsa_"),
+    ("hsakmt", "hsaKmt"),
+    ("miopen", "miopen"),
+    ("rccl", "nccl"),
+    ("rocblas", "rocblas_"),
+    ("rocfft", "rocfft_"),
+    ("rocm_smi64", "rsmi_"),
+    ("rocprofiler-register", "rocprofiler_register_"),
+    ("rocrand", "rocrand_"),
+    ("rocsolver", "rocsolver_"),
+    ("rocsparse", "rocsparse_"),
+    ("roctx64", "roctx"),
+];
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LoadCheck {
+    method: Method,
+    /// Whether the library did load. It cannot while anything is excused.
+    pub loaded: bool,
+    pub excused: Vec<String>,
 }
 
-pub fn check(delivered: &Installed<'_>, new: &Installed<'_>) -> Result<()> {
-    let (old_library, new_library) =
-        (Rc::new(read_library(delivered.library)?), Rc::new(read_library(new.library)?));
-    ensure!(
-        old_library.platform == new_library.platform,
-        "the new library is {}, but the delivered `{}` is {}\npass the --target that the runtime is for",
-        new_library.platform,
-        delivered.library,
-        old_library.platform
-    );
-    let mut problems = Vec::new();
-    let (had, has) = (old_library.export_names(), new_library.export_names());
-    let lost: Vec<_> = had.iter().filter(|name| !has.contains(*name)).collect();
-    if !lost.is_empty() {
-        problems.push(format!(
-            "it has lost {} that the delivered one has: {}\nbuild from the source and patches that the runtime was made from",
-            ui::count(lost.len(), "export"),
-            ui::some_of(lost)
-        ));
-    }
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Method {
+    Loader,
+    Files,
+}
 
-    // What the delivered one lacks here as well is supplied where it really runs.
-    let mut loader = Loader::default();
-    let mut missing = loader.missing(new.library, &new_library, &new.files);
-    if !missing.is_empty() {
-        let already = loader.missing(delivered.library, &old_library, &delivered.files);
-        missing.retain(|need| !already.contains(need));
+/// `places` are those of all files in the copy, which lies in `folder`.
+pub fn check<'a>(
+    settings: &Settings,
+    workspace: &Workspace,
+    layout: &Layout,
+    folder: &Utf8Path,
+    places: impl Iterator<Item = &'a String>,
+) -> Result<LoadCheck> {
+    let path = folder.join(&layout.library_places[0]);
+    let library = read_library(&path)?;
+    let mut delivered = None;
+    if let Some((runtime, old)) = settings.runtime.as_ref().zip(layout.delivered_library.as_ref()) {
+        check_stands_in(&library, old)?;
+        let files = layout.items.keys().map(|place| runtime.join(place)).collect();
+        delivered = Some(Runtime { loaded: vec![runtime.join(&layout.library_places[0])], files });
     }
-    let (mut libraries, mut symbols) = (Vec::new(), Vec::new());
-    for need in missing {
-        match need {
-            Missing::Library(name) => libraries.push(name),
-            Missing::Symbol(symbol) => symbols.push(symbol),
+    // A companion may also be data.
+    let companions = settings.companions.iter().filter(|file| read_library(file).is_ok());
+    let companions = companions.map(|file| folder.join(layout.place_of_companion(file)));
+    let copy = Runtime {
+        loaded: [path].into_iter().chain(companions).collect(),
+        files: places.map(|place| folder.join(place)).collect(),
+    };
+
+    let method = if settings.target.is_host() { Method::Loader } else { Method::Files };
+    let attempt = (method == Method::Loader).then(|| copy.load());
+    interrupt::check()?;
+    let loaded = matches!(attempt, Some(Ok(())));
+    // Windows' loader does not say what it missed.
+    let trace = if method == Method::Loader && !os::IS_WINDOWS {
+        Runtime::trace_with_loader
+    } else {
+        Runtime::trace_by_reading
+    };
+    let Trace { mut missing, found } = trace(&copy)?;
+    check_self_contained(settings, workspace, folder, &found)?;
+    // A companion may use the library's symbols, since that is loaded first.
+    let exports = library.export_names();
+    missing.retain(|need| {
+        !loaded
+            && !matches!(need, Need::Symbol(name) if !os::IS_WINDOWS && exports.contains(&**name))
+    });
+    if let Some(Err(error)) = attempt {
+        ensure!(
+            !missing.is_empty(),
+            "the new library does not load: {error:#}\nsee that it and its companions are built for this system"
+        );
+    }
+    // A delay-loaded library is missed only at its first use, on the machine with the GPU.
+    let mismatched =
+        library.delayed.iter().filter(|name| other_version(name, &copy.files).is_some());
+    missing.extend(mismatched.cloned().map(Need::Library));
+
+    let lacked_before = match delivered {
+        Some(delivered) if !missing.is_empty() => trace(&delivered).unwrap_or_default().missing,
+        _ => BTreeSet::new(),
+    };
+    Ok(LoadCheck { method, loaded, excused: excuse(&missing, &lacked_before, &copy.files)? })
+}
+
+fn check_stands_in(new: &Library, delivered: &Utf8Path) -> Result<()> {
+    let old = read_library(delivered)?;
+    ensure!(
+        old.platform == new.platform,
+        "the new library is {}, but the delivered `{delivered}` is {}\npass the --target that the runtime is for",
+        new.platform,
+        old.platform
+    );
+    let lost: Vec<&str> = old.export_names().difference(&new.export_names()).copied().collect();
+    ensure!(
+        lost.is_empty(),
+        "the new library cannot replace `{delivered}`: it has lost {}: {}\nbuild from the source and patches that the runtime was made from",
+        ui::count(lost.len(), "export"),
+        ui::some_of(&lost)
+    );
+    Ok(())
+}
+
+/// A search path that is linked into a library can lead the loader out of the copy.
+fn check_self_contained(
+    settings: &Settings,
+    workspace: &Workspace,
+    copy: &Utf8Path,
+    found: &BTreeSet<Utf8PathBuf>,
+) -> Result<()> {
+    let runtime = settings.runtime.as_deref().map(paths::resolve).transpose()?;
+    for file in found.iter().filter(|file| !file.starts_with(copy)) {
+        ensure!(
+            !workspace.is_cargos(file),
+            "the new library loads `{file}` from cargo's folder, which is no part of the copy\nlink that statically, or add it to `companions` in xtask.toml"
+        );
+        if [&settings.root, &settings.source]
+            .into_iter()
+            .chain(&runtime)
+            .any(|folder| file.starts_with(folder))
+        {
+            ui::warn(format!(
+                "the copy loads `{file}`, and will not work without it; add it to `companions` in xtask.toml"
+            ));
         }
     }
-    if !libraries.is_empty() {
-        problems.push(format!(
-            "it needs {}, which neither the copy nor the system supplies\nlink that statically, or add it to `companions` in xtask.toml",
-            ui::some_of(libraries)
-        ));
+    Ok(())
+}
+
+/// Names what is excused, or fails with what is not.
+fn excuse(
+    missing: &BTreeSet<Need>,
+    lacked_before: &BTreeSet<Need>,
+    bundled: &[Utf8PathBuf],
+) -> Result<Vec<String>> {
+    let (mut excused, mut problems) = (Vec::new(), Vec::new());
+    let (mut rocm_symbols, mut symbols) = (Vec::new(), Vec::new());
+    // Libraries sort before symbols.
+    for need in missing {
+        let (Need::Library(name) | Need::Symbol(name)) = need;
+        let is_library = matches!(need, Need::Library(_));
+        if is_library && let Some((_, symbol_start)) = in_rocm(name) {
+            rocm_symbols.push(symbol_start);
+            match other_version(name, bundled) {
+                Some(other) => problems.push(format!("it needs {name}, but the runtime bundles {other}\nbuild against the ROCm that the runtime was made with")),
+                None => excused.push(name.clone()),
+            }
+        } else if !is_library
+            && rocm_symbols.iter().any(|start| name.trim_start_matches('_').starts_with(start))
+        {
+            continue;
+        } else if lacked_before.contains(need) {
+            excused.push(name.clone());
+        } else if is_library {
+            problems.push(format!("it needs {name}, which neither the copy nor the system supplies\nlink that statically, or add it to `companions` in xtask.toml"));
+        } else {
+            symbols.push(name);
+        }
     }
     if !symbols.is_empty() {
         problems.push(format!(
@@ -62,11 +200,39 @@ pub fn check(delivered: &Installed<'_>, new: &Installed<'_>) -> Result<()> {
             ui::some_of(symbols)
         ));
     }
-    ensure!(
-        problems.is_empty(),
-        "the new library cannot replace `{}`\n{}",
-        delivered.library,
-        problems.join("\n")
-    );
-    Ok(())
+    if !problems.is_empty() {
+        bail!("the new library does not load from the copy\n{}", problems.join("\n"));
+    }
+    if !excused.is_empty() {
+        ui::warn(format!(
+            "the copy could not be loaded here, for lack of {}; the machine with the GPU must have that",
+            ui::some_of(&excused)
+        ));
+    }
+    Ok(excused)
+}
+
+/// The entry for a file such as `libamdhip64.so.7` or `amdhip64_7.dll`.
+fn in_rocm(file: &str) -> Option<(&'static str, &'static str)> {
+    let file = file.to_lowercase();
+    let (stem, _) = file
+        .trim_start_matches("lib")
+        .split_once(".so")
+        .or(file.trim_start_matches("lib").split_once(".dll"))?;
+    let is_version = |rest: &str| rest.chars().all(|c| c.is_ascii_digit() || c == '_');
+    ROCM.into_iter().find(|(name, _)| stem.strip_prefix(name).is_some_and(is_version))
+}
+
+/// The name under which the runtime has this library of ROCm, if it lacks the name `wanted`.
+fn other_version<'a>(wanted: &str, bundled: &'a [Utf8PathBuf]) -> Option<&'a str> {
+    let library = in_rocm(wanted)?;
+    let mut names = bundled
+        .iter()
+        .filter_map(|file| file.file_name())
+        .filter(|name| in_rocm(name) == Some(library));
+    if names.clone().any(|name| name.eq_ignore_ascii_case(wanted)) {
+        None
+    } else {
+        names.next_back()
+    }
 }

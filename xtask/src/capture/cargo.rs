@@ -1,21 +1,89 @@
-//! Running the build, and reading what cargo says.
+//! Running cargo in the source, and reading what it says.
 
+use std::collections::BTreeSet;
 use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use serde_json::Value;
+use serde::Deserialize;
 use xshell::cmd;
 
+use super::advice::Errors;
 use super::environment::Environment;
+use super::metadata::Workspace;
 use super::settings::Settings;
 use crate::host::process::{self, Ending, Stream};
-use crate::ui;
+use crate::host::{files, stamp};
+use crate::ui::Progress;
 
-const ERROR_LINES: usize = 60;
+pub struct Cargo<'a> {
+    pub settings: &'a Settings,
+    pub environment: &'a Environment,
+    pub workspace: &'a Workspace,
+    pub log: Utf8PathBuf,
+}
 
-/// The original's command. The last option makes cargo name the artifact.
+/// One run of `cargo build`, however it ended.
+pub struct Build {
+    pub started: i64,
+    pub ending: Ending,
+    pub errors: Errors,
+    /// The packages that cargo said it was compiling.
+    pub compiled: BTreeSet<String>,
+    pub crates: Vec<Compiled>,
+    pub scripts: Vec<ScriptRun>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "reason", rename_all = "kebab-case")]
+enum Message {
+    CompilerArtifact(Compiled),
+    BuildScriptExecuted(ScriptRun),
+}
+
+/// A crate that was compiled now or, if it is `fresh`, earlier.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Compiled {
+    pub package_id: String,
+    pub target: CrateName,
+    pub filenames: Vec<Utf8PathBuf>,
+    pub fresh: bool,
+}
+
+#[derive(Default, Deserialize)]
+pub struct CrateName {
+    pub name: String,
+    pub kind: Vec<String>,
+}
+
+/// A build script that was run, now or earlier.
+#[derive(Deserialize)]
+pub struct ScriptRun {
+    pub package_id: String,
+    pub out_dir: Utf8PathBuf,
+    #[serde(skip)]
+    printed: String,
+}
+
+impl ScriptRun {
+    /// Where cargo keeps what the script printed, in its older or its newer layout.
+    pub fn output_file(&self) -> Utf8PathBuf {
+        let newer = self.out_dir.with_file_name("run").join("stdout");
+        if newer.exists() { newer } else { self.out_dir.with_file_name("output") }
+    }
+
+    /// The values of its `cargo::KEY=VALUE` lines.
+    pub fn instructions<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        let lines = self.printed.lines().filter_map(|line| line.trim().strip_prefix("cargo:"));
+        lines.filter_map(move |line| {
+            line.trim_start_matches(':').strip_prefix(key)?.strip_prefix('=')
+        })
+    }
+}
+
+/// The original's command. The last option makes cargo name what it built.
 pub fn build_command(settings: &Settings, environment: &Environment) -> Result<Command> {
     let sh = environment.shell()?;
     let (cargo, triple) = (environment.program(&settings.cargo)?, settings.target.triple());
@@ -26,91 +94,81 @@ pub fn build_command(settings: &Settings, environment: &Environment) -> Result<C
     )))
 }
 
-/// sccache's first client starts its server. Started from here, it is outside the build's
-/// process tree: neither waited for nor killed with it.
-pub fn start_wrapper_server(settings: &Settings, environment: &Environment) -> Result<()> {
-    let Some(wrapper) =
-        settings.wrapper.as_ref().filter(|wrapper| wrapper.file_stem() == Some("sccache"))
-    else {
-        return Ok(());
-    };
-    let (sh, wrapper) = (environment.shell()?, environment.program(wrapper)?);
-    let mut command = environment.for_build(cmd!(sh, "{wrapper} --start-server"));
-    // It fails if the server runs already. If it fails otherwise, the build says why.
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
-    Ok(())
-}
-
-pub struct Artifact {
-    pub path: Utf8PathBuf,
-    /// The crates that were compiled, not found fresh.
-    pub compiled: usize,
-}
-
-pub fn build(
-    settings: &Settings,
-    environment: &Environment,
-    log_path: &Utf8Path,
-) -> Result<Artifact> {
-    let mut log = fs_err::File::create_new(log_path)?;
-    let (mut artifact, mut compiled) = (None, 0);
-    let mut errors = Vec::new();
-    let ending = process::stream(
-        build_command(settings, environment)?,
-        settings.timeout,
-        &mut |stream, line| {
+impl Cargo<'_> {
+    pub fn build(&self) -> Result<Build> {
+        let mut log = fs_err::OpenOptions::new().create(true).append(true).open(&self.log)?;
+        let progress = Progress::start("Building", self.workspace.packages.len());
+        let (mut errors, mut compiled) = (Errors::default(), BTreeSet::new());
+        let (mut crates, mut scripts) = (Vec::new(), Vec::new());
+        let (command, started) = (build_command(self.settings, self.environment)?, stamp::now());
+        let ending = process::stream(command, self.settings.timeout, &mut |stream, line| {
             log.write_all(line)?;
+            let line = String::from_utf8_lossy(line);
             if stream == Stream::Stderr {
-                let line = String::from_utf8_lossy(line).trim_end().to_string();
-                if errors.len() < ERROR_LINES && (!errors.is_empty() || line.starts_with("error")) {
-                    errors.push(line);
-                } else if is_status(&line) {
-                    ui::note(line);
+                errors.read(line.trim_end());
+                // Cargo right-aligns its verbs. What a build script prints is indented otherwise.
+                compiled.extend(line.strip_prefix("   Compiling ").map(String::from));
+                if ["   Compiling ", "    Finished ", "    Blocking "]
+                    .iter()
+                    .any(|verb| line.starts_with(verb))
+                {
+                    progress.tell(line.trim_end());
                 }
-            } else if let Ok(message) = serde_json::from_slice::<Value>(line)
-                && message["reason"] == "compiler-artifact"
-            {
-                compiled += usize::from(message["fresh"] == false);
-                let files = message["filenames"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(Value::as_str)
-                    .map(Utf8Path::new);
-                let mut libraries =
-                    files.filter(|file| file.file_name() == Some(settings.target.artifact()));
-                artifact = libraries.next().map(Utf8Path::to_path_buf).or(artifact.take());
+                return Ok(());
+            }
+            match serde_json::from_str(&line) {
+                Ok(Message::CompilerArtifact(compiled)) => {
+                    if compiled.target.kind != ["custom-build"] {
+                        progress.advance();
+                    }
+                    crates.push(compiled);
+                }
+                Ok(Message::BuildScriptExecuted(mut run)) => {
+                    let printed = files::read(&run.output_file(), 256 * files::MIB)?;
+                    run.printed = String::from_utf8_lossy(&printed).into();
+                    scripts.push(run);
+                }
+                Err(_) => {}
             }
             Ok(())
-        },
-    )?;
-    let said = errors.join("\n");
-    match ending {
-        Ending::TimedOut(_) => bail!(
-            "the build {ending}\nraise --timeout; what was compiled is kept; the log is `{log_path}`"
-        ),
-        _ if !ending.succeeded() => bail!(
-            "the build failed: cargo {ending}\n{said}\n{}the log is `{log_path}`",
-            advice(&said)
-        ),
-        _ => {}
+        })?;
+        Ok(Build { started, ending, errors, compiled, crates, scripts })
     }
-    let name = settings.target.artifact();
-    let path = artifact.with_context(|| format!("cargo succeeded but built no {name}\nthe `zluda` package must build a cdylib named nvcuda"))?;
-    Ok(Artifact { path, compiled })
-}
 
-/// Such as `   Compiling zluda`. Warnings go to the log alone.
-fn is_status(line: &str) -> bool {
-    ["Compiling ", "Finished ", "Blocking "].iter().any(|verb| line.trim_start().starts_with(verb))
-}
+    /// The library that the build made, or why there is none.
+    pub fn library<'a>(&self, build: &'a Build) -> Result<&'a Utf8Path> {
+        let (ending, log, name) = (build.ending, &self.log, self.settings.target.artifact());
+        if let Ending::TimedOut(_) = ending {
+            bail!(
+                "the build {ending}\n\
+                 what was compiled is kept, so a rerun continues from there\n\
+                 to allow more time, pass --timeout SECONDS or set `timeout` in xtask.toml; the log is `{log}`"
+            );
+        }
+        ensure!(
+            ending.succeeded(),
+            "the build failed: cargo {ending}\n{}the log is `{log}`",
+            build.errors.explain()
+        );
+        let mut files =
+            build.crates.iter().flat_map(|compiled| &compiled.filenames).map(|file| &**file);
+        files.rfind(|file| file.file_name() == Some(name)).with_context(|| {
+            format!("cargo succeeded but built no {name}\nthe `zluda` package must build a cdylib named nvcuda")
+        })
+    }
 
-fn advice(errors: &str) -> &'static str {
-    if ["SIGKILL", "signal 9", "out of memory"].iter().any(|sign| errors.contains(sign)) {
-        "a tool was killed, probably for lack of memory: pass --jobs 1\n"
-    } else if ["No space left", "not enough space"].iter().any(|sign| errors.contains(sign)) {
-        "the disk is full: free some space\n"
-    } else {
-        ""
+    pub fn clean(&self, packages: &BTreeSet<&str>) -> Result<()> {
+        let (sh, cargo) =
+            (self.environment.shell()?, self.environment.program(&self.settings.cargo)?);
+        let triple = self.settings.target.triple();
+        let packages = packages.iter().map(|name| format!("--package={name}"));
+        let clean =
+            cmd!(sh, "{cargo} clean --offline --locked --release --target {triple} {packages...}");
+        process::read(self.environment.for_build(clean)).map(drop).with_context(|| {
+            format!(
+                "cannot discard old results; remove `{}` and run again",
+                self.workspace.build_folder
+            )
+        })
     }
 }

@@ -1,16 +1,18 @@
 //! The environment of the build: what is set, and what must not leak in.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
-use xshell::{Cmd, Shell};
+use xshell::{Cmd, Shell, cmd};
 
 use super::settings::Settings;
-use crate::formats::digest::Sha256;
 use crate::host::{env, os, paths};
+
+/// Tells d4r's build script where the prebuilt LLVM is.
+pub const LLVM_VARIABLE: &str = "ZLUDA_LLVM_BUILD_DIR";
 
 /// What `cargo xtask` adds, and what would override the settings. Even an empty RUSTFLAGS
 /// cancels the target's flags.
@@ -30,7 +32,7 @@ const REMOVED: [&str; 16] = [
     "RUSTFLAGS",
     "RUST_RECURSION_COUNT",
     "XTASK_HOST",
-    "ZLUDA_LLVM_BUILD_DIR",
+    LLVM_VARIABLE,
 ];
 const REMOVED_PREFIXES: [&str; 8] = [
     "CARGO_BIN_EXE_",
@@ -63,7 +65,14 @@ pub struct EnvironmentRecord {
 }
 
 impl Environment {
-    pub fn new(settings: &Settings) -> Result<Self> {
+    pub fn for_cargo(settings: &Settings) -> Result<Self> {
+        let mut environment = Self::for_cmake(settings)?;
+        environment.wrap_c_compilers(settings);
+        Ok(environment)
+    }
+
+    /// cmake puts the wrapper in front of the compilers itself.
+    pub fn for_cmake(settings: &Settings) -> Result<Self> {
         let folder = if settings.source.is_dir() { &settings.source } else { &settings.root };
         let mut environment = Self {
             set: BTreeMap::new(),
@@ -73,8 +82,7 @@ impl Environment {
         };
         environment.set_search_paths(settings)?;
         environment.set_tools(settings);
-        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        for name in names {
+        for name in env::names() {
             let usual = if os::IS_WINDOWS { name.to_ascii_uppercase() } else { name.clone() };
             let leaks = REMOVED.contains(&&*usual)
                 || REMOVED_PREFIXES.iter().any(|prefix| usual.starts_with(prefix));
@@ -123,7 +131,7 @@ impl Environment {
         self.put("AR", settings.ar.as_ref());
         self.put(&target.variable("LINKER"), settings.linker.as_ref());
         self.put(&target.variable("RUSTFLAGS"), settings.rustflags.as_ref());
-        self.put("ZLUDA_LLVM_BUILD_DIR", settings.llvm.as_ref());
+        self.put(LLVM_VARIABLE, settings.llvm.as_ref());
         if settings.mingw.is_some() {
             self.put("CXXSTDLIB", Some("c++"));
             // llvm-mingw lacks the libgcc that Rust's standard library asks for.
@@ -138,9 +146,13 @@ impl Environment {
         for name in ["RUSTC_WRAPPER", "CMAKE_C_COMPILER_LAUNCHER", "CMAKE_CXX_COMPILER_LAUNCHER"] {
             self.put(name, Some(&wrapper));
         }
-        // The `cc` crate takes sccache from RUSTC_WRAPPER, but a build script that runs $CC does not.
+    }
+
+    /// The `cc` crate takes sccache from RUSTC_WRAPPER, but a build script that runs $CC does not.
+    fn wrap_c_compilers(&mut self, settings: &Settings) {
+        let Some(wrapper) = self.set.get("RUSTC_WRAPPER").cloned() else { return };
         // CC is split at blanks, and in a cross build the compiler's name is the crate's to choose.
-        let is_native = target.triple() == env!("XTASK_HOST");
+        let is_native = settings.target.triple() == env!("XTASK_HOST");
         for (name, usual) in [("CC", "cc"), ("CXX", "c++")] {
             let compiler =
                 self.set.get(name).cloned().or(env::var(name)).or(is_native.then(|| usual.into()));
@@ -207,14 +219,18 @@ impl Environment {
         EnvironmentRecord { inherited: inherited.collect(), set, removed: self.removed.clone() }
     }
 
-    /// Of the variables that can change what is built.
-    pub fn digest(&self) -> Result<Sha256> {
-        let incidental = ["CARGO_BUILD_JOBS", "PATH", os::LIBRARY_PATH];
-        let set: Vec<_> =
-            self.set.iter().filter(|(name, _)| !incidental.contains(&name.as_str())).collect();
-        let inherited =
-            INHERITED.map(|name| env::var(name).filter(|_| !self.set.contains_key(name)));
-        Sha256::of_value(&(set, &self.private, inherited))
+    /// sccache's first client starts its server. Started from here, it is outside the build's
+    /// process tree: neither waited for nor killed with it.
+    pub fn start_wrapper_server(&self, settings: &Settings) -> Result<()> {
+        if let Some(wrapper) = &settings.wrapper
+            && wrapper.file_stem() == Some("sccache")
+        {
+            let (sh, wrapper) = (self.shell()?, self.program(wrapper)?);
+            let mut command = self.for_build(cmd!(sh, "{wrapper} --start-server"));
+            // It fails if the server runs already. If it fails otherwise, the build says why.
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
+        }
+        Ok(())
     }
 }
 

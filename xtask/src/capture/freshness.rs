@@ -1,150 +1,173 @@
-//! Making cargo rebuild by content. By itself it goes by mtimes, and keeps old code when an edited
-//! file has an old one.
+//! Building until no result is *stale*: kept by cargo, though what it was made from has changed.
+//!
+//! Cargo goes first, and decides by mtimes. Then each unit that it kept is compared with our
+//! *record* of what that unit read when it was built. That finds what cargo is blind to: new content
+//! under an old mtime, a file that a build script did not declare, and a changed prebuilt LLVM.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
-use camino::Utf8PathBuf;
+use anyhow::{Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
-use xshell::cmd;
 
-use super::environment::Environment;
-use super::metadata::Package;
-use super::settings::Settings;
-use super::snapshot::differing;
-use super::toolchain::Toolchain;
+use super::cargo::{Build, Cargo};
+use super::fingerprint::{Fingerprint, differing, name_from};
+use super::llvm;
+use super::units::{self, Unit};
 use crate::formats::depfile;
 use crate::formats::digest::Sha256;
-use crate::host::stamp::{self, Stamp};
-use crate::host::{files, process, stage};
+use crate::host::{files, stage, stamp};
 use crate::ui;
 
-/// What a build reads.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Inputs {
-    pub files: BTreeMap<Utf8PathBuf, Sha256>,
-    /// Of all else: LLVM, the tools and the environment.
-    pub context: Sha256,
-}
+const FORMAT_VERSION: u32 = 2;
 
-/// What the target folder was last built from. Without it, nothing there is trusted.
-#[derive(Serialize, Deserialize)]
-struct LastBuild {
+/// It lies beside the target folder, since cargo's `build-dir` can outlive that.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Record {
     version: u32,
-    inputs: Inputs,
-    /// The files outside those trees that cargo says it read.
-    outside: BTreeMap<Utf8PathBuf, Sha256>,
-    ended: i64,
-    /// The artifact's size and mtime, which show a build that someone else ran.
-    artifact: Option<(u64, i64)>,
+    /// The source that the target folder is used for, and since when. Cargo cannot tell two apart.
+    source: Utf8PathBuf,
+    source_since: i64,
+    /// By their results.
+    units: BTreeMap<String, Recorded>,
 }
 
-fn record_path(settings: &Settings) -> Utf8PathBuf {
-    settings.target_dir.join(format!("xtask-inputs-{}.json", settings.target.triple()))
+#[derive(Serialize, Deserialize)]
+struct Recorded {
+    built: i64,
+    inputs: BTreeMap<String, Sha256>,
 }
 
-/// Where cargo usually leaves the library.
-pub fn usual_artifact(settings: &Settings) -> Utf8PathBuf {
-    settings
-        .target_dir
-        .join(settings.target.triple())
-        .join("release")
-        .join(settings.target.artifact())
-}
-
-fn artifact_stamp(settings: &Settings) -> Option<(u64, i64)> {
-    Stamp::read(&usual_artifact(settings)).map(|stamp| (stamp.size, stamp.modified))
-}
-
-/// Has cargo forget every package on disk that may be out of date. Registry crates cannot change.
-pub fn discard_stale(
-    settings: &Settings,
-    environment: &Environment,
-    toolchain: &Toolchain,
-    inputs: &Inputs,
-) -> Result<()> {
-    // Cargo takes a vendored crate for one from a registry, and never looks at its files again.
-    let is_on_disk = |package: &&Package| {
-        package.source.is_none() || package.folder().starts_with(&settings.source)
-    };
-    let packages: Vec<&Package> = toolchain.packages.iter().filter(is_on_disk).collect();
-    let path = record_path(settings);
-    let last = files::read(&path, 512 * files::MIB)
-        .ok()
-        .and_then(|bytes| serde_json::from_slice::<LastBuild>(&bytes).ok());
-    let last = last.filter(|last| {
-        last.version == 1
-            && last.inputs.context == inputs.context
-            && last.artifact == artifact_stamp(settings)
-            && last.outside.iter().all(|(file, digest)| files::sha256(file).ok() == Some(*digest))
-    });
-    // If this run is killed, the next must not believe the record.
-    if path.exists() {
-        fs_err::remove_file(&path)?;
-    }
-    let stale = last.and_then(|last| owners_of_changes(&last, inputs, &packages));
-    let stale = stale.unwrap_or_else(|| packages.iter().map(|package| &*package.name).collect());
-    if stale.is_empty() || !settings.target_dir.join(settings.target.triple()).exists() {
-        return Ok(());
-    }
-    ui::note(format_args!(
-        "inputs changed since the last build; rebuilding {}",
-        ui::some_of(&stale)
-    ));
-    let sh = environment.shell()?;
-    let (cargo, triple) = (environment.program(&settings.cargo)?, settings.target.triple());
-    let packages = stale.iter().map(|name| format!("--package={name}"));
-    let clean =
-        cmd!(sh, "{cargo} clean --offline --locked --release --target {triple} {packages...}");
-    let cleaned = process::read(environment.for_build(clean));
-    cleaned.map(drop).with_context(|| {
-        format!("cannot discard old results; remove `{}` and run again", settings.target_dir)
-    })
-}
-
-/// `None` if any package may have read a changed file without cargo noticing: the file has an
-/// old mtime, or it is data, which build scripts read from anywhere.
-fn owners_of_changes<'a>(
-    last: &LastBuild,
-    inputs: &Inputs,
-    packages: &[&'a Package],
-) -> Option<BTreeSet<&'a str>> {
-    let mut owners = BTreeSet::new();
-    for file in differing(&last.inputs.files, &inputs.files) {
-        if file.extension() != Some("rs")
-            || Stamp::read(&file).is_some_and(|stamp| stamp.modified <= last.ended)
-        {
-            return None;
+/// Returns the last run of cargo, which may have failed, and its units, of which none is stale.
+pub fn build(
+    cargo: &Cargo<'_>,
+    fingerprint: &Fingerprint,
+    record: &mut Record,
+) -> Result<(Build, Vec<Unit>)> {
+    let mut cleaned = BTreeSet::new();
+    let mut compiled = BTreeSet::new();
+    loop {
+        let mut build = cargo.build()?;
+        compiled.append(&mut build.compiled);
+        let units = units::of_build(cargo.settings, cargo.workspace, fingerprint, &build)?;
+        let stale: Vec<(&Unit, Utf8PathBuf)> = units
+            .iter()
+            .filter_map(|unit| Some((unit, record.stale_input(cargo, unit)?)))
+            .collect();
+        if stale.is_empty() {
+            return Ok((Build { compiled, ..build }, units));
         }
-        // A build script may read a file of its package without telling cargo.
-        let holders = packages.iter().filter(|package| file.starts_with(package.folder()));
-        owners.insert(&*holders.max_by_key(|package| package.folder().as_str().len())?.name);
+        let (mut packages, mut outdated_llvm) = (BTreeSet::new(), BTreeSet::new());
+        for (unit, path) in stale {
+            let (package, input) = (&*unit.package, unit.inputs.get(&path));
+            let file = input.map_or(&path, |input| &input.name);
+            ensure!(
+                !cleaned.contains(package),
+                "cargo keeps an old {package}, though `{file}` has changed\nremove `{}`, and run again",
+                cargo.workspace.build_folder
+            );
+            if packages.insert(package) {
+                ui::note(format_args!(
+                    "rebuilding {package}: cargo did not see that `{file}` changed"
+                ));
+            }
+            // A build of LLVM goes by mtimes too, and can follow any other change.
+            if fingerprint.llvm_sources.contains(&path)
+                && input.is_some_and(|input| input.modified <= unit.built)
+            {
+                outdated_llvm.insert(package);
+            }
+        }
+        let keeps_llvm: Vec<&str> = packages.difference(&outdated_llvm).copied().collect();
+        llvm::keeping_what_cargo_built(cargo, &keeps_llvm, || cargo.clean(&packages))?;
+        for unit in units.iter().filter(|unit| packages.contains(&*unit.package)) {
+            record.units.remove(&key(cargo, unit));
+            cleaned.insert(unit.package.clone());
+        }
     }
-    Some(owners)
 }
 
-/// For when cargo has ended, in any way, and the inputs did not change meanwhile.
-pub fn remember(settings: &Settings, inputs: Inputs) -> Result<()> {
-    if !settings.target_dir.exists() {
-        return Ok(());
+impl Record {
+    /// Notes at once if the source is another than last time, since this run may be killed.
+    pub fn open(cargo: &Cargo<'_>) -> Result<Self> {
+        let source = &cargo.settings.source;
+        let saved = files::read(&path(cargo), 512 * files::MIB).unwrap_or_default();
+        let saved = serde_json::from_slice::<Self>(&saved).ok();
+        let mut record = saved.filter(|saved| saved.version == FORMAT_VERSION).unwrap_or(Self {
+            version: FORMAT_VERSION,
+            source: source.clone(),
+            ..Self::default()
+        });
+        // Cargo's own list shows which source it last built here, whoever ran it.
+        let listed = cargo.settings.usual_artifact().with_extension("d");
+        let listed =
+            depfile::prerequisites(&files::read_text(&listed, 64 * files::MIB).unwrap_or_default());
+        let is_ours = |file: &String| Utf8Path::new(file).starts_with(source);
+        if record.source != *source || !listed.is_empty() && !listed.iter().any(is_ours) {
+            (record.source, record.source_since) = (source.clone(), stamp::now());
+        }
+        stage::write_json(&path(cargo), &record)?;
+        Ok(record)
     }
-    let listed = files::read_text(&usual_artifact(settings).with_extension("d"), 64 * files::MIB)
-        .unwrap_or_default();
-    let is_outside = |file: &Utf8PathBuf| {
-        !inputs.files.contains_key(file) && !file.starts_with(&settings.target_dir)
-    };
-    let outside =
-        depfile::prerequisites(&listed).into_iter().map(Utf8PathBuf::from).filter(is_outside);
-    let outside =
-        outside.filter_map(|file| files::sha256(&file).ok().map(|digest| (file, digest))).collect();
-    stage::write_json(
-        &record_path(settings),
-        &LastBuild {
-            version: 1,
-            inputs,
-            outside,
-            ended: stamp::now(),
-            artifact: artifact_stamp(settings),
-        },
-    )
+
+    /// For when cargo has ended, in any way, and no input has changed meanwhile.
+    pub fn save(mut self, cargo: &Cargo<'_>, units: &[Unit]) -> Result<()> {
+        self.units.retain(|result, _| cargo.workspace.build_folder.join(result).exists());
+        for unit in units {
+            let recorded = Recorded { built: unit.built, inputs: self.digests(unit) };
+            self.units.insert(key(cargo, unit), recorded);
+        }
+        stage::write_json(&path(cargo), &self)
+    }
+
+    /// An input that makes the unit stale, if there is one.
+    fn stale_input(&self, cargo: &Cargo<'_>, unit: &Unit) -> Option<Utf8PathBuf> {
+        let recorded = self.units.get(&key(cargo, unit));
+        let changed = recorded
+            .map(|recorded| differing(&recorded.inputs, &self.digests(unit)))
+            .unwrap_or_default();
+        let mut changed_inputs =
+            unit.inputs.iter().filter(|(file, _)| changed.contains(&name_from(&self.source, file)));
+        let found = match recorded {
+            Some(recorded) if recorded.built == unit.built => {
+                let removed = || changed.first().map(|name| self.source.join(name));
+                return changed_inputs.next().map(|(file, _)| file.clone()).or_else(removed);
+            }
+            // It has been built since. If that was by a script, its make or ninja missed an old
+            // mtime as well. If it was by another run, that may have been before the change.
+            Some(recorded) if unit.is_script || unit.is_fresh => {
+                changed_inputs.find(|(file, input)| {
+                    input.modified <= recorded.built
+                        && recorded.inputs.contains_key(&name_from(&self.source, file))
+                })
+            }
+            _ => None,
+        };
+        if found.is_some() || !unit.is_fresh {
+            return found.map(|(file, _)| file.clone());
+        }
+        // We did not see it built, so only the clock can vouch for it.
+        if unit.built < self.source_since {
+            return Some(self.source.clone());
+        }
+        unit.inputs
+            .iter()
+            .find(|(_, input)| input.changed > unit.built)
+            .map(|(file, _)| file.clone())
+    }
+
+    fn digests(&self, unit: &Unit) -> BTreeMap<String, Sha256> {
+        unit.inputs
+            .iter()
+            .map(|(file, input)| (name_from(&self.source, file), input.digest))
+            .collect()
+    }
+}
+
+fn path(cargo: &Cargo<'_>) -> Utf8PathBuf {
+    stage::beside(&cargo.workspace.target_folder, "inputs")
+}
+
+fn key(cargo: &Cargo<'_>, unit: &Unit) -> String {
+    name_from(&cargo.workspace.build_folder, &unit.result)
 }

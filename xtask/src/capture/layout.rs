@@ -1,11 +1,14 @@
-//! What a delivered runtime holds, and how a self-contained copy of it must look.
+//! What a runtime holds, and how a self-contained copy of it must look.
+//!
+//! A *place* is a path inside the copy. Links inside the runtime stay links, and what a link to the
+//! outside leads to is copied into its place.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 
-use super::settings::Target;
+use super::settings::{Settings, Target};
 use crate::host::problems::Problems;
 use crate::host::stamp::Stamp;
 use crate::host::{files, paths};
@@ -28,33 +31,57 @@ pub enum Item {
     },
 }
 
-/// Links inside the runtime stay links. What a link outside leads to is copied.
 #[derive(Default)]
 pub struct Layout {
-    /// By their place in the copy. A folder comes before what it holds.
+    /// By their places. A folder comes before what it holds.
     pub items: BTreeMap<Utf8PathBuf, Item>,
-    /// The files whose stamp cannot vouch for their content, by real path.
-    pub unsettled: BTreeSet<Utf8PathBuf>,
     pub bytes: u64,
+    /// The real file of the delivered library.
+    pub delivered_library: Option<Utf8PathBuf>,
+    /// The places that get the new library, and that of the folder for its companions.
+    pub library_places: Vec<Utf8PathBuf>,
+    pub library_folder: Utf8PathBuf,
     /// The real trees and files that are copied, each with its place.
-    homes: Vec<(Utf8PathBuf, Utf8PathBuf)>,
+    origins: Vec<(Utf8PathBuf, Utf8PathBuf)>,
     /// Links that are still to be placed: their place and their own path.
     links: VecDeque<(Utf8PathBuf, Utf8PathBuf)>,
 }
 
 impl Layout {
-    /// `runtime` and `build` must be resolved.
-    pub fn read(runtime: &Utf8Path, build: &Utf8Path, problems: &mut Problems) -> Result<Self> {
+    /// Of the delivered runtime or, without one, of a bare copy.
+    pub fn read(settings: &Settings, problems: &mut Problems) -> Result<Self> {
+        let Some(runtime) = &settings.runtime else { return Ok(Self::bare(&settings.target)) };
+        let (runtime, build) =
+            (paths::resolve(runtime)?, paths::resolve(&settings.build_folder())?);
         let mut layout = Self::default();
-        layout.add_home(runtime.into(), Utf8PathBuf::new())?;
+        layout.add_origin(runtime.clone(), Utf8PathBuf::new())?;
         while let Some((place, link)) = layout.links.pop_front() {
-            problems.check(layout.add_link(place, &link, runtime, build));
+            problems.check(layout.add_link(place, &link, &runtime, &build));
         }
+        problems.check(layout.find_library(&runtime, &settings.target));
         Ok(layout)
     }
 
-    fn add_home(&mut self, real: Utf8PathBuf, place: Utf8PathBuf) -> Result<()> {
-        self.homes.push((real.clone(), place.clone()));
+    fn bare(target: &Target) -> Self {
+        let folder = Utf8PathBuf::from(LIBRARY_FOLDER);
+        let mut items = BTreeMap::from([(folder.clone(), Item::Folder)]);
+        if !target.is_windows() {
+            // The names by which CUDA programs ask for it.
+            let link = Item::Link { target: target.artifact().into(), to_folder: false };
+            items.extend(
+                ["libcuda.so", "libcuda.so.1"].map(|name| (folder.join(name), link.clone())),
+            );
+        }
+        Self {
+            items,
+            library_places: vec![folder.join(target.artifact())],
+            library_folder: folder,
+            ..Self::default()
+        }
+    }
+
+    fn add_origin(&mut self, real: Utf8PathBuf, place: Utf8PathBuf) -> Result<()> {
+        self.origins.push((real.clone(), place.clone()));
         let mut pending = vec![(place, real)];
         while let Some((place, real)) = pending.pop() {
             ensure!(
@@ -78,9 +105,7 @@ impl Layout {
                     "`{real}` is not a file, a folder or a link\nremove it from the runtime"
                 );
                 self.bytes += metadata.len();
-                let stamp = Stamp::of(&metadata);
-                self.unsettled.extend((!stamp.is_conclusive()).then(|| real.clone()));
-                self.items.insert(place, Item::File { real, stamp });
+                self.items.insert(place, Item::File { real, stamp: Stamp::of(&metadata) });
             }
         }
         Ok(())
@@ -116,13 +141,13 @@ impl Layout {
             .or_else(|| self.place_of(&real))
         {
             _ if stays_inside => text,
-            Some(home) => paths::relative(&home, folder),
+            Some(copied) => paths::relative(&copied, folder),
             None => {
                 ensure!(
                     !runtime.starts_with(&real) && !build.starts_with(&real),
                     "the link `{link}` loops: `{real}` holds the runtime or its copy\nmend it or remove it"
                 );
-                return self.add_home(real, place);
+                return self.add_origin(real, place);
             }
         };
         self.items.insert(place, Item::Link { target, to_folder: real.is_dir() });
@@ -130,54 +155,47 @@ impl Layout {
     }
 
     fn place_of(&self, real: &Utf8Path) -> Option<Utf8PathBuf> {
-        self.homes.iter().find_map(|(home, place)| {
-            Some(place.iter().chain(real.strip_prefix(home).ok()?).collect())
+        self.origins.iter().find_map(|(origin, place)| {
+            Some(place.iter().chain(real.strip_prefix(origin).ok()?).collect())
         })
     }
 
-    /// Finds the library under its names. Whatever they lead to is replaced, so no alias keeps the old one.
-    pub fn slots(&self, runtime: &Utf8Path, target: &Target) -> Result<Slots> {
-        let folder = runtime.join(LIBRARY_FOLDER);
+    /// Whatever the library's names lead to is replaced, so no alias keeps the old one.
+    fn find_library(&mut self, runtime: &Utf8Path, target: &Target) -> Result<()> {
         let names = target.library_names();
-        let is_library = |name: &str| {
-            names.iter().any(|known| {
-                *known == name || target.is_windows() && known.eq_ignore_ascii_case(name)
-            })
+        let libraries_in = |folder: &Utf8Path| -> Vec<Utf8PathBuf> {
+            let paths = names.iter().filter_map(|name| {
+                let is_it = |own: &str| {
+                    own == *name || target.is_windows() && own.eq_ignore_ascii_case(name)
+                };
+                files::list(folder).ok()?.into_iter().find(|entry| is_it(&entry.name))
+            });
+            paths
+                .filter_map(|entry| paths::canonical(&entry.path).ok())
+                .filter(|real| real.is_file())
+                .collect()
         };
-        let mut entries = files::list(&folder).unwrap_or_default();
-        entries.retain(|entry| is_library(&entry.name) && entry.path.is_file());
-        // `libnvcuda.so` before `libcuda.so`.
-        entries.reverse();
-        let delivered: Vec<Utf8PathBuf> =
-            entries.iter().map(|entry| paths::canonical(&entry.path)).collect::<Result<_, _>>()?;
         let missing = || {
             format!(
-                "the runtime `{runtime}` has no {LIBRARY_FOLDER}/{}\nname the folder that holds {LIBRARY_FOLDER}/; for another system's runtime, pass --target",
-                names.join(&format!(" or {LIBRARY_FOLDER}/"))
+                "the runtime `{runtime}` has no {LIBRARY_FOLDER}/{}, nor that file at its top\nname the folder that holds it; for another system's runtime, pass --target; to do without one, pass --bare",
+                names.join(" or ")
             )
         };
+        let mut folders = [runtime.join(LIBRARY_FOLDER), runtime.into()].into_iter();
+        let folder =
+            folders.find(|folder| !libraries_in(folder).is_empty()).with_context(missing)?;
+        let delivered = libraries_in(&folder);
         let is_delivered =
             |item: &Item| matches!(item, Item::File { real, .. } if delivered.contains(real));
-        let slots = Slots {
-            library: self
-                .items
-                .iter()
-                .filter(|(_, item)| is_delivered(item))
-                .map(|(place, _)| place.clone())
-                .collect(),
-            delivered: delivered.first().with_context(missing)?.clone(),
-            folder: self.place_of(&paths::canonical(&folder)?).with_context(missing)?,
-        };
-        ensure!(!slots.library.is_empty(), missing());
-        Ok(slots)
+        let places = self.items.iter().filter(|(_, item)| is_delivered(item));
+        self.library_places = places.map(|(place, _)| place.clone()).collect();
+        ensure!(!self.library_places.is_empty(), missing());
+        self.library_folder = self.place_of(&paths::canonical(&folder)?).with_context(missing)?;
+        self.delivered_library = delivered.into_iter().next();
+        Ok(())
     }
-}
 
-pub struct Slots {
-    /// The real file of the delivered library.
-    pub delivered: Utf8PathBuf,
-    /// The places in the copy that get the new one. Never empty.
-    pub library: Vec<Utf8PathBuf>,
-    /// The real folder in the copy that `zluda/` leads to.
-    pub folder: Utf8PathBuf,
+    pub fn place_of_companion(&self, file: &Utf8Path) -> Utf8PathBuf {
+        self.library_folder.join(file.file_name().unwrap_or(""))
+    }
 }

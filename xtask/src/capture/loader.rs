@@ -1,165 +1,190 @@
-//! What the system's loader would fail to find for a library, worked out without loading it.
+//! Whether a library loads from a runtime, and what it lacks if not.
+//!
+//! The loader sees what it would see in use: the runtime's own folders and the system. It runs in a
+//! child process, since loading a library runs its code. In a cross build there is no loader to ask.
 
 use std::collections::{BTreeSet, HashMap};
-use std::rc::Rc;
+use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use object::ReadCache;
-use xshell::Shell;
+use xshell::{Cmd, Shell, cmd};
 
-use crate::formats::library::{Library, Symbol};
+use crate::formats::library::Library;
 use crate::host::{env, files, os, paths, process};
 
-/// Parts of ROCm, which a build machine need not have.
-const GPU_LIBRARIES: [&str; 7] = ["amdhip", "amd_comgr", "hip", "hsa-", "hsakmt", "miopen", "roc"];
-const GPU_SYMBOLS: [&str; 7] = ["hip", "__hip", "hsa_", "amd_comgr", "miopen", "roc", "rsmi_"];
-
-/// DLLs of every Windows. In a cross build there is no System32 to look in.
-const WINDOWS_DLLS: &str = "advapi32 bcrypt bcryptprimitives cfgmgr32 combase comctl32 comdlg32 crypt32 d3d11 d3d12 \
+/// What every Windows or Linux has, for when there is no system to look in.
+const SYSTEM_LIBRARIES: &str = "advapi32 bcrypt bcryptprimitives cfgmgr32 combase comctl32 comdlg32 crypt32 d3d11 d3d12 \
     dbghelp dwmapi dxcore dxgi gdi32 imagehlp imm32 iphlpapi kernel32 kernelbase mswsock msvcrt ncrypt netapi32 ntdll ole32 \
     oleaut32 pdh powrprof propsys psapi rpcrt4 secur32 setupapi shell32 shlwapi synchronization ucrtbase user32 userenv \
-    version winhttp wininet winmm wintrust ws2_32";
+    version winhttp wininet winmm wintrust ws2_32 libc libdl libgcc_s libm libpthread librt libstdc++ libutil";
 
 pub fn read_library(path: &Utf8Path) -> Result<Library> {
     Library::parse(&ReadCache::new(files::open(path)?)).with_context(|| format!("`{path}`"))
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub enum Missing {
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
     Library(String),
-    Symbol(Symbol),
+    Symbol(String),
 }
 
+/// What loading would take.
 #[derive(Default)]
-pub struct Loader {
-    parsed: HashMap<Utf8PathBuf, Option<Rc<Library>>>,
-    /// What `ldconfig -p` prints, once it is needed.
-    system: Option<String>,
+pub struct Trace {
+    pub missing: BTreeSet<Need>,
+    /// The files that the loader picked, where it says.
+    pub found: BTreeSet<Utf8PathBuf>,
 }
 
-impl Loader {
-    /// `bundled` are the files that come with the library at `path`.
-    pub fn missing(
-        &mut self,
-        path: &Utf8Path,
-        library: &Rc<Library>,
-        bundled: &[Utf8PathBuf],
-    ) -> BTreeSet<Missing> {
-        let windows = library.platform.is_windows();
-        let key = |name: &str| if windows { name.to_ascii_lowercase() } else { name.into() };
-        let mut missing = BTreeSet::new();
-        let mut found = HashMap::<String, Option<Rc<Library>>>::new();
-        let mut lacks_gpu_runtime = false;
-        let mut pending = vec![(path.to_path_buf(), library.clone())];
-        let mut importers = vec![library.clone()];
-        while let Some((path, user)) = pending.pop() {
-            for name in user.needed.iter().map(|name| key(name)) {
-                if found.contains_key(&name) {
+pub struct Runtime {
+    /// The library, then its companions.
+    pub loaded: Vec<Utf8PathBuf>,
+    /// All of its files.
+    pub files: Vec<Utf8PathBuf>,
+}
+
+impl Runtime {
+    pub fn load(&self) -> Result<()> {
+        let (sh, xtask, loaded) = (Shell::new()?, std::env::current_exe()?, &self.loaded);
+        // Windows also searches the working folder.
+        let empty = files::Scratch::new()?;
+        sh.change_dir(&empty.path);
+        let output = process::output(
+            self.isolated(cmd!(sh, "{xtask} load-libraries {loaded...}"))?,
+            process::SHORT,
+        )?;
+        let said = output.stderr.trim().trim_start_matches("error: ");
+        ensure!(output.ending.succeeded(), "the process that loaded it {}: {said}", output.ending);
+        Ok(())
+    }
+
+    /// Unlike `load`, `ldd` goes on after the first thing that is missing.
+    pub fn trace_with_loader(&self) -> Result<Trace> {
+        let (sh, mut trace) = (Shell::new()?, Trace::default());
+        for file in &self.loaded {
+            let output =
+                process::output(self.isolated(cmd!(sh, "ldd -r {file}"))?, process::SHORT)?;
+            ensure!(
+                output.ending.succeeded(),
+                "`ldd -r {file}` {}\n{}{}",
+                output.ending,
+                output.stdout,
+                output.stderr
+            );
+            for line in output.stdout.lines().chain(output.stderr.lines()).map(str::trim) {
+                if let Some(name) = line.strip_suffix(" => not found") {
+                    trace.missing.insert(Need::Library(name.into()));
+                } else if let Some((_, rest)) = line.split_once("undefined symbol: ") {
+                    trace.missing.extend(
+                        rest.split([',', '\t']).next().map(|name| Need::Symbol(name.into())),
+                    );
+                } else if let Some((_, rest)) = line.split_once(": version `") {
+                    trace.missing.extend(
+                        rest.split('\'')
+                            .next()
+                            .map(|version| Need::Symbol(format!("version {version}"))),
+                    );
+                } else if let Some((named, _address)) = line.rsplit_once(" (0x") {
+                    trace.found.extend(paths::canonical(
+                        named.rsplit(" => ").next().unwrap_or(named).into(),
+                    ));
+                }
+            }
+        }
+        Ok(trace)
+    }
+
+    /// Follows the imports from file to file. Symbols of the system's libraries are taken on trust.
+    pub fn trace_by_reading(&self) -> Result<Trace> {
+        let mut trace = Trace::default();
+        let mut libraries: Vec<Library> =
+            self.loaded.iter().map(|file| read_library(file)).collect::<Result<_>>()?;
+        let mut suppliers = HashMap::<String, Option<usize>>::new();
+        let mut at = 0;
+        while let Some(user) = libraries.get(at) {
+            let platform = user.platform;
+            for name in user.needed.clone() {
+                if suppliers.contains_key(&name.to_lowercase()) {
                     continue;
                 }
-                let supplier = self.find(&name, &path, &user, bundled);
-                found.insert(name.clone(), supplier.as_ref().map(|(_, library)| library.clone()));
-                match supplier {
-                    Some(supplier) => {
-                        importers.extend(windows.then(|| supplier.1.clone()));
-                        pending.push(supplier);
-                    }
-                    None if windows && is_windows_dll(&name) => {}
-                    None if GPU_LIBRARIES.iter().any(|gpu| {
-                        name.trim_start_matches("lib").to_lowercase().starts_with(gpu)
-                    }) =>
-                    {
-                        lacks_gpu_runtime = true
-                    }
-                    None => _ = missing.insert(Missing::Library(name)),
+                let is_named = |file: &&Utf8PathBuf| {
+                    file.file_name().is_some_and(|own| {
+                        own == name || platform.is_windows() && own.eq_ignore_ascii_case(&name)
+                    })
+                };
+                let mut candidates = self
+                    .in_search_order()
+                    .filter(is_named)
+                    .filter_map(|file| read_library(file).ok());
+                // The loader passes over a library for another machine.
+                let supplier = candidates.find(|library| library.platform == platform);
+                if supplier.is_none() && !is_of_the_system(&name.to_lowercase()) {
+                    trace.missing.insert(Need::Library(name.clone()));
                 }
+                suppliers
+                    .insert(name.to_lowercase(), supplier.is_some().then_some(libraries.len()));
+                libraries.extend(supplier);
             }
+            at += 1;
         }
-        for import in importers.iter().flat_map(|importer| &importer.imports) {
+        for import in libraries.iter().flat_map(|library| &library.imports) {
             let symbol = &import.symbol;
-            let supplied = match &import.library {
-                // A DLL that was not read is the system's, or is reported already. Ordinals have no names to compare.
-                Some(dll) => {
-                    symbol.name.starts_with('#')
-                        || found
-                            .get(&key(dll))
-                            .and_then(Option::as_ref)
-                            .is_none_or(|dll| dll.supplies(symbol))
-                }
+            let is_supplied = match &import.library {
+                // Ordinals have no names to compare.
+                Some(_) if symbol.name.starts_with('#') => true,
+                Some(dll) => suppliers
+                    .get(&dll.to_lowercase())
+                    .copied()
+                    .flatten()
+                    .is_none_or(|at| libraries[at].supplies(symbol)),
+                // The system's symbols have versions.
                 None => {
-                    found.values().flatten().any(|library| library.supplies(symbol))
-                        || lacks_gpu_runtime
-                            && GPU_SYMBOLS.iter().any(|gpu| symbol.name.starts_with(gpu))
+                    symbol.version.is_some()
+                        || libraries.iter().any(|library| library.supplies(symbol))
                 }
             };
-            if !supplied {
-                missing.insert(Missing::Symbol(symbol.clone()));
+            if !is_supplied {
+                trace.missing.insert(Need::Symbol(symbol.name.clone()));
             }
         }
-        missing
+        Ok(trace)
     }
 
-    fn find(
-        &mut self,
-        name: &str,
-        user_path: &Utf8Path,
-        user: &Library,
-        bundled: &[Utf8PathBuf],
-    ) -> Option<(Utf8PathBuf, Rc<Library>)> {
-        let windows = user.platform.is_windows();
-        let origin = user_path.parent().unwrap_or(user_path);
-        let folders = user.search_folders.iter().map(|folder| {
-            folder.replace("${ORIGIN}", origin.as_str()).replace("$ORIGIN", origin.as_str())
-        });
-        let mut candidates: Vec<Utf8PathBuf> = folders
-            .map(|folder| Utf8Path::new(&folder).join(name))
-            .filter(|path| path.is_absolute())
-            .collect();
-        let is_named = |file: &&Utf8PathBuf| {
-            file.file_name()
-                .is_some_and(|own| own == name || windows && own.eq_ignore_ascii_case(name))
-        };
-        let (beside, elsewhere): (Vec<_>, Vec<_>) = bundled
+    /// The files beside the library come first.
+    fn in_search_order(&self) -> impl Iterator<Item = &Utf8PathBuf> {
+        let is_beside =
+            |file: &&Utf8PathBuf| self.loaded.iter().any(|loaded| loaded.parent() == file.parent());
+        self.files
             .iter()
-            .filter(is_named)
-            .cloned()
-            .partition(|file| file.parent() == Some(origin));
-        candidates.extend(beside.into_iter().chain(elsewhere));
-        if !windows {
-            candidates.extend(self.in_system(name));
-        }
-        candidates.into_iter().find_map(|path| {
-            let real = paths::canonical(&path).ok()?;
-            let library = self
-                .parsed
-                .entry(real)
-                .or_insert_with(|| read_library(&path).ok().map(Rc::new))
-                .clone()?;
-            // The loader passes over a library for another machine.
-            (library.platform == user.platform).then_some((path, library))
-        })
+            .filter(is_beside)
+            .chain(self.files.iter().filter(move |file| !is_beside(file)))
     }
 
-    fn in_system(&mut self, name: &str) -> Vec<Utf8PathBuf> {
-        let list = || process::read(Shell::new()?.cmd("/sbin/ldconfig").arg("-p"));
-        let lines = self.system.get_or_insert_with(|| list().unwrap_or_default()).lines();
-        let listed = lines
-            .filter(|line| line.split_whitespace().next() == Some(name))
-            .filter_map(|line| Some(line.split_once(" => ")?.1.into()));
-        let usual =
-            ["/usr", "/"].into_iter().flat_map(os::library_folders).map(|folder| folder.join(name));
-        listed.chain(usual).collect()
+    /// Makes a command search the runtime's folders that hold libraries, and none of the shell's.
+    fn isolated(&self, command: Cmd<'_>) -> Result<Command> {
+        let is_library = |name: String| name.contains(".so") || name.ends_with(".dll");
+        let libraries = self
+            .in_search_order()
+            .filter(|file| file.file_name().map(str::to_lowercase).is_some_and(is_library));
+        let mut seen = BTreeSet::new();
+        let folders =
+            libraries.filter_map(|file| file.parent()).filter(|folder| seen.insert(*folder));
+        let path = std::env::join_paths(folders)
+            .context("a folder's name cannot go into the library path")?;
+        let of_the_loader = env::names().filter(|name| name.starts_with("LD_"));
+        Ok(of_the_loader
+            .fold(command, Cmd::env_remove)
+            .env(os::LIBRARY_PATH, path)
+            .env("LC_ALL", "C")
+            .into())
     }
 }
 
-fn is_windows_dll(name: &str) -> bool {
-    let installed = || {
-        env::var("SystemRoot")
-            .is_some_and(|root| Utf8Path::new(&root).join("System32").join(name).is_file())
-    };
-    name.starts_with("api-ms-win-")
-        || name.starts_with("ext-ms-")
-        || WINDOWS_DLLS.split_whitespace().any(|known| name.strip_suffix(".dll") == Some(known))
-        || os::IS_WINDOWS && installed()
+fn is_of_the_system(name: &str) -> bool {
+    let is_installed = |root: String| Utf8Path::new(&root).join("System32").join(name).is_file();
+    ["api-ms-win-", "ext-ms-", "ld-linux"].iter().any(|start| name.starts_with(start))
+        || SYSTEM_LIBRARIES.split_whitespace().any(|known| name.split('.').next() == Some(known))
+        || os::IS_WINDOWS && env::var("SystemRoot").is_some_and(is_installed)
 }

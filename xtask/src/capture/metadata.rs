@@ -9,10 +9,34 @@ use xshell::cmd;
 
 use super::environment::Environment;
 use super::settings::Settings;
-use crate::host::process;
+use crate::host::{paths, process};
 
 /// The package whose library is captured.
 const TOP_PACKAGE: &str = "zluda";
+
+#[derive(Default)]
+pub struct Workspace {
+    /// The top package and all that it needs.
+    pub packages: Vec<Package>,
+    pub root: Utf8PathBuf,
+    /// Where cargo puts final artifacts, and where it puts all else. Mostly they are one folder.
+    pub target_folder: Utf8PathBuf,
+    pub build_folder: Utf8PathBuf,
+}
+
+impl Workspace {
+    /// Local and vendored packages. Those in cargo's own registry cannot change.
+    pub fn packages_on_disk(&self) -> impl Iterator<Item = &Package> {
+        let is_vendored =
+            |package: &Package| package.folder().join(".cargo-checksum.json").exists();
+        self.packages.iter().filter(move |package| package.source.is_none() || is_vendored(package))
+    }
+
+    /// Whether a resolved path lies in one of cargo's folders.
+    pub fn is_cargos(&self, path: &Utf8Path) -> bool {
+        path.starts_with(&self.target_folder) || path.starts_with(&self.build_folder)
+    }
+}
 
 #[derive(Deserialize)]
 pub struct Package {
@@ -24,7 +48,7 @@ pub struct Package {
     /// The registry or git repository that it comes from. `None` for a *local* package, which is
     /// named by its path.
     pub source: Option<String>,
-    manifest_path: Utf8PathBuf,
+    pub manifest_path: Utf8PathBuf,
 }
 
 impl Package {
@@ -37,6 +61,8 @@ impl Package {
 struct Metadata {
     packages: Vec<Package>,
     resolve: Graph,
+    workspace_root: Option<Utf8PathBuf>,
+    build_directory: Option<Utf8PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -61,9 +87,9 @@ struct DependencyKind {
     kind: Option<String>,
 }
 
-/// The top package and all that it needs. Cargo resolves them as it will for the build, so a stale
-/// lockfile or a crate that has not been fetched shows here.
-pub fn packages(settings: &Settings, environment: &Environment) -> Result<Vec<Package>> {
+/// Cargo resolves the packages as it will for the build, so a stale lockfile or a crate that has
+/// not been fetched shows here.
+pub fn read(settings: &Settings, environment: &Environment) -> Result<Workspace> {
     let sh = environment.shell()?;
     let (cargo, triple) = (environment.program(&settings.cargo)?, settings.target.triple());
     let command = cmd!(
@@ -74,8 +100,9 @@ pub fn packages(settings: &Settings, environment: &Environment) -> Result<Vec<Pa
     if !output.ending.succeeded() {
         bail!(explain_failure(settings, &output.stderr));
     }
-    let Metadata { mut packages, resolve } = serde_json::from_str(&output.stdout)
-        .context("cannot read the answer of `cargo metadata`")?;
+    let Metadata { mut packages, resolve, workspace_root, build_directory } =
+        serde_json::from_str(&output.stdout)
+            .context("cannot read the answer of `cargo metadata`")?;
     let top =
         packages.iter().find(|package| package.name == TOP_PACKAGE && package.source.is_none());
     let top = top.with_context(|| {
@@ -86,7 +113,12 @@ pub fn packages(settings: &Settings, environment: &Environment) -> Result<Vec<Pa
     })?;
     let needed = resolve.needed_by(top.id.clone());
     packages.retain(|package| needed.contains(&package.id));
-    Ok(packages)
+    Ok(Workspace {
+        packages,
+        root: workspace_root.unwrap_or(settings.source.clone()),
+        target_folder: paths::resolve(&settings.target_dir)?,
+        build_folder: paths::resolve(build_directory.as_ref().unwrap_or(&settings.target_dir))?,
+    })
 }
 
 impl Graph {

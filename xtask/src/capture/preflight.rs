@@ -3,14 +3,16 @@
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::environment::Environment;
+use super::environment::{Environment, LLVM_VARIABLE};
 use super::layout::{Item, Layout};
 use super::loader::read_library;
+use super::metadata::Workspace;
 use super::settings::Settings;
-use super::source;
-use super::toolchain::{self, Toolchain};
+use super::toolchain::{self, Versions};
+use super::walk::Walk;
+use super::{bitcode, llvm, source};
 use crate::host::problems::Problems;
-use crate::host::{files, numbered, os, parallel, paths};
+use crate::host::{files, numbered, os, paths};
 use crate::patches::{self, Goal, PatchStatus, State};
 use crate::ui;
 
@@ -20,32 +22,74 @@ const ROOM_FOR_BUILD: u64 = 4 << 30;
 const CARGO_PATH_LENGTH: usize = 150;
 
 pub struct Preflight {
-    pub problems: Problems,
     pub environment: Environment,
-    pub toolchain: Toolchain,
+    pub versions: Versions,
+    pub workspace: Workspace,
+    /// Of the prebuilt LLVM, if the source can use one.
+    pub llvm_config: Option<Utf8PathBuf>,
     /// `None` if their state could not be worked out.
     pub patches: Option<Vec<PatchStatus>>,
 }
 
 /// The runtime is checked if one is set.
-pub fn check(settings: &Settings) -> Result<Preflight> {
-    let environment = Environment::new(settings)?;
-    let (mut problems, mut of_tools) = (Problems::default(), Problems::default());
-    let check_files = || {
-        source::check(settings, &mut problems);
-        let checked = settings
-            .runtime
-            .as_ref()
-            .map(|runtime| check_runtime(settings, runtime, &mut problems));
-        let runtime_bytes = checked.and_then(|checked| problems.check(checked)).unwrap_or(0);
-        check_companions(settings, &mut problems);
-        check_room(settings, runtime_bytes);
-        settings.source.is_dir().then(|| patch_states(settings)).flatten()
+pub fn check(settings: &Settings, problems: &mut Problems) -> Result<Preflight> {
+    let (source, environment) = (&settings.source, Environment::for_cargo(settings)?);
+    let (mut versions, workspace) = toolchain::check(settings, &environment, problems);
+    let (mut patches, mut llvm_config) = (None, None);
+    if !source.join("Cargo.toml").is_file() {
+        problems.add(format!("there is no ZLUDA source at `{source}`: it has no Cargo.toml\nput your patched ZLUDA there, or pass --source DIR"));
+    } else if let Some(walk) = problems.check(Walk::of_source(settings)) {
+        patches = patch_states(settings);
+        let is_any_pending = patches.iter().flatten().any(|patch| patch.state == State::Pending);
+        problems.check(source::check_marker(settings, is_any_pending));
+        source::check_files(settings, &walk, problems);
+        problems.check(bitcode::check(settings, &environment));
+        llvm_config = problems.check(find_usable_llvm(settings, &workspace, &walk)).flatten();
+    }
+    // An LLVM for Windows has a llvm-config that cannot run here.
+    if let Some(program) = &llvm_config
+        && (os::IS_WINDOWS || program.extension() != Some("exe"))
+    {
+        versions.extend(
+            problems
+                .check(toolchain::version(&environment, "llvm", program))
+                .map(|line| ("llvm", line)),
+        );
+    }
+    let checked =
+        settings.runtime.as_ref().map(|runtime| check_runtime(settings, runtime, problems));
+    let runtime_bytes = checked.and_then(|checked| problems.check(checked)).unwrap_or(0);
+    check_companions(settings, problems);
+    check_room(settings, runtime_bytes);
+    Ok(Preflight { environment, versions, workspace, llvm_config, patches })
+}
+
+fn find_usable_llvm(
+    settings: &Settings,
+    workspace: &Workspace,
+    walk: &Walk,
+) -> Result<Option<Utf8PathBuf>> {
+    let Some(prebuilt) = &settings.llvm else { return Ok(None) };
+    let folders: Vec<&Utf8Path> =
+        workspace.packages_on_disk().map(|package| package.folder()).collect();
+    let is_built = |file: &&Utf8PathBuf| {
+        folders.is_empty() || folders.iter().any(|folder| file.starts_with(folder))
     };
-    let (patches, toolchain) =
-        parallel::join(check_files, || toolchain::check(settings, &environment, &mut of_tools));
-    problems.extend(of_tools);
-    Ok(Preflight { problems, environment, toolchain, patches })
+    let mut rust_files =
+        walk.files.keys().filter(|file| file.extension() == Some("rs")).filter(is_built);
+    if rust_files.any(|file| llvm::is_read_by(&fs_err::read_to_string(file).unwrap_or_default())) {
+        return llvm::find_config(prebuilt).map(Some);
+    }
+    let instead = match walk.llvm_sources.first() {
+        Some(own) => format!(
+            "unless it has done so before, cargo will build LLVM from `{own}`, which can take hours: raise --timeout"
+        ),
+        None => "the build will use whatever LLVM its scripts find or build".into(),
+    };
+    ui::warn(format!(
+        "the source never reads {LLVM_VARIABLE}, so it cannot use a prebuilt LLVM\n{instead}\npatch its build script to read that variable, or set `llvm = ''` in xtask.toml"
+    ));
+    Ok(None)
 }
 
 pub fn patch_states(settings: &Settings) -> Option<Vec<PatchStatus>> {
@@ -77,36 +121,33 @@ fn check_runtime(settings: &Settings, runtime: &Utf8Path, problems: &mut Problem
     if paths::is_within(&paths::resolve(&settings.target_dir)?, &runtime) {
         problems.add(format!("cargo's target folder lies inside the runtime `{runtime}`\nmove the runtime, or set `target-dir` in xtask.toml"));
     }
-    let layout = Layout::read(&runtime, &paths::resolve(&settings.build_folder())?, problems)?;
+    let layout = Layout::read(settings, problems)?;
     let small_files = layout.items.values().filter_map(|item| match item {
-        Item::File { real, stamp } if stamp.size < 1024 => Some(&**real),
+        Item::File { real, stamp } if stamp.size < 1024 => Some(real),
         _ => None,
     });
     problems.check(source::check_not_lfs_pointers(small_files, &runtime));
-    let slots = layout.slots(&runtime, &settings.target)?;
-    let library = read_library(&slots.delivered).map_err(|error| {
-        anyhow::anyhow!("the delivered library is unusable: {error:#}\nfetch the runtime again")
-    })?;
-    ensure!(
-        library.platform.is_windows() == settings.target.is_windows(),
-        "the delivered `{}` is {}, which {} does not build\npass the --target that the runtime is for",
-        slots.delivered,
-        library.platform,
-        settings.target.triple()
-    );
+    if let Some(delivered) = &layout.delivered_library {
+        let library = read_library(delivered).map_err(|error| {
+            anyhow::anyhow!("the delivered library is unusable: {error:#}\nfetch the runtime again")
+        })?;
+        ensure!(
+            library.platform.is_windows() == settings.target.is_windows(),
+            "the delivered `{delivered}` is {}, which {} does not build\npass the --target that the runtime is for",
+            library.platform,
+            settings.target.triple()
+        );
+    }
     Ok(layout.bytes)
 }
 
 fn check_companions(settings: &Settings, problems: &mut Problems) {
     for file in &settings.companions {
-        let found = files::open(file).map_err(|_| anyhow::anyhow!("the companion `{file}` is missing\ninstall it there, or set `mingw` or `companions` in xtask.toml"));
-        if problems.check(found).is_some() {
-            problems.check(source::check_not_lfs_pointers(
-                [&**file].into_iter(),
-                file.parent().unwrap_or(file),
-            ));
+        if !file.is_file() {
+            problems.add(format!("the companion `{file}` is missing\ninstall it there, or set `mingw` or `companions` in xtask.toml"));
         }
     }
+    problems.check(source::check_not_lfs_pointers(&settings.companions, &settings.root));
 }
 
 fn check_room(settings: &Settings, runtime_bytes: u64) {
@@ -145,10 +186,8 @@ pub fn check_output(settings: &Settings, given: Option<&Utf8Path>) -> Result<Utf
         ("LLVM", settings.llvm.as_ref()),
         ("cargo's target folder", Some(&settings.target_dir)),
     ];
-    let source_in_build = Some(&settings.source).filter(|source| {
-        paths::resolve(source).is_ok_and(|source| paths::is_within(&source, &build))
-    });
-    for (what, folder) in others.into_iter().chain([("the source", source_in_build)]) {
+    let source = paths::is_within(&settings.source, &build).then_some(&settings.source);
+    for (what, folder) in others.into_iter().chain([("the source", source)]) {
         if let Some(folder) = folder {
             ensure!(
                 !paths::is_within(&output, &paths::resolve(folder)?),

@@ -1,292 +1,310 @@
-//! The capture build from start to end: check, plan, stage, publish.
+//! The capture from start to end: lock, fingerprint, build, fingerprint, copy, audit, publish.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::audit::{self, Installed};
-use super::copy::{self, Copied};
-use super::environment::Environment;
-use super::freshness::{self, Inputs};
-use super::layout::{Layout, Slots};
+use super::audit::{self, LoadCheck};
+use super::cargo::{self, Cargo};
+use super::fingerprint::{Fingerprint, differing, name_from};
+use super::freshness::{self, Record};
+use super::layout::Layout;
 use super::preflight::{self, Preflight};
 use super::report::{BuildReport, FORMAT_VERSION, FileRecord, REPORT_FILE, RUNTIME_FOLDER};
 use super::settings::Settings;
-use super::snapshot::{Snapshot, differing};
-use super::toolchain::{self, Toolchain};
-use super::{cargo, source};
+use super::source::{self, GitState, REPLAY_FILE};
+use super::{bitcode, copy, llvm};
 use crate::formats::digest::Sha256;
 use crate::host::lock::Lock;
 use crate::host::problems::Problems;
 use crate::host::stage::{self, Stage};
-use crate::host::{files, interrupt, os, parallel, paths, process};
+use crate::host::{files, interrupt, numbered, parallel, paths, process};
+use crate::patches::PatchStatus;
 use crate::ui;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    DryRun,
+    Build,
+    /// Cleans the local packages first.
+    Rebuild,
+}
+
 /// A capture that has passed its checks.
-pub struct Capture {
-    settings: Settings,
-    environment: Environment,
-    toolchain: Toolchain,
-    runtime: Utf8PathBuf,
-    pub output: Utf8PathBuf,
-    output_was_given: bool,
-    pub report: BuildReport,
+struct Capture<'a> {
+    settings: &'a Settings,
+    checked: Preflight,
+    output: Utf8PathBuf,
     started: Instant,
+    preflight_time: Duration,
 }
 
-/// The source and LLVM at one moment.
-struct Trees {
-    source: Snapshot,
-    llvm: Snapshot,
+/// What the steps have returned, as far as the script got.
+#[derive(Default)]
+struct Findings {
+    waited: Option<Duration>,
+    /// Only after a wait, in which the source may have changed.
+    patches: Option<Vec<PatchStatus>>,
+    delivered_library: Option<Sha256>,
+    fingerprint: Option<Fingerprint>,
+    git: Option<GitState>,
+    cargo_time: Option<Duration>,
+    crates_compiled: Option<usize>,
+    llvm: Option<llvm::Evidence>,
+    llvm_changed: bool,
+    delivered_changed: Option<bool>,
+    load_check: Option<LoadCheck>,
+    published: Option<(Sha256, BTreeMap<String, FileRecord>)>,
 }
 
-impl Capture {
-    pub fn plan(mut settings: Settings, output: Option<&Utf8Path>) -> Result<Self> {
-        let started = Instant::now();
-        // Cargo reports its packages by their real paths.
-        settings.source = paths::resolve(&settings.source)?;
-        let runtime = paths::resolve(settings.runtime.as_ref().context("no runtime is set")?)?;
-        let Preflight { mut problems, environment, mut toolchain, patches } =
-            preflight::check(&settings)?;
-        let folder = problems.check(preflight::check_output(&settings, output));
-        problems.into_result()?;
-        toolchain.versions.insert("xtask", env!("CARGO_PKG_VERSION").into());
-        let report = BuildReport {
-            format_version: FORMAT_VERSION,
-            diagnostic_only: true,
-            delivered_runtime: runtime.clone(),
-            source: settings.source.clone(),
-            llvm_config_sha256: toolchain.llvm_config.as_deref().map(files::sha256).transpose()?,
-            capture_source_sha256: Some(files::sha256(&settings.source.join(source::REPLAY_FILE))?),
-            patches,
-            target: settings.target.triple().into(),
-            command: process::words(&cargo::build_command(&settings, &environment)?),
-            environment: environment.record(),
-            tools: toolchain.versions.clone(),
-            timings: [("preflight", started.elapsed().as_secs_f64())].into_iter().collect(),
-            ..BuildReport::default()
-        };
-        let output_was_given = output.is_some();
-        Ok(Self {
-            settings,
-            environment,
-            toolchain,
-            runtime,
-            output: folder.unwrap_or_default(),
-            output_was_given,
-            report,
-            started,
-        })
+/// Returns the output folder and its report. Once that folder exists, a failure is in the report.
+pub fn capture(
+    settings: &Settings,
+    output: Option<&Utf8Path>,
+    mode: Mode,
+) -> Result<(Utf8PathBuf, BuildReport)> {
+    let (started, mut problems) = (Instant::now(), Problems::default());
+    let checked = preflight::check(settings, &mut problems)?;
+    let planned = problems.check(preflight::check_output(settings, output)).unwrap_or_default();
+    problems.into_result()?;
+    let mut capture =
+        Capture { settings, checked, output: planned, started, preflight_time: started.elapsed() };
+    if mode == Mode::DryRun {
+        return Ok((capture.output.clone(), capture.report(Findings::default(), None)?));
     }
 
-    /// Once the output folder exists, a failure goes into the report and is no `Err`.
-    pub fn run(&mut self) -> Result<()> {
-        self.claim_output()?;
-        let report_path = self.output.join(REPORT_FILE);
-        self.report.error =
-            Some("the run has not finished: it is still going, or it was killed".into());
-        stage::write_json(&report_path, &ui::WithWarnings::new(&self.report))?;
-
-        let result = self.build_and_publish();
-        self.report.timings.insert("total", self.started.elapsed().as_secs_f64());
-        self.report.passed = result.is_ok();
-        self.report.error = result.err().map(|error| format!("{error:#}"));
-        stage::write_json(&report_path, &ui::WithWarnings::new(&self.report)).map_err(|unwritten| {
-            // A runtime without its report must not look finished.
-            let _ = std::fs::remove_dir_all(self.output.join(RUNTIME_FOLDER));
-            anyhow::anyhow!(
-                "{unwritten:#}\n{}",
-                self.report.error.as_deref().unwrap_or("free some space, and run again")
-            )
-        })
+    let parent = capture.output.parent().unwrap_or(&capture.output);
+    fs_err::create_dir_all(parent)?;
+    match output {
+        Some(_) => fs_err::create_dir(&capture.output)?,
+        None => capture.output = numbered::create(parent, "capture-")?,
     }
+    let save = |report: &BuildReport| {
+        stage::write_json(&capture.output.join(REPORT_FILE), &ui::WithWarnings::new(report))
+    };
+    let unfinished = "the run has not finished: it is still going, or it was killed";
+    save(&capture.report(Findings::default(), Some(unfinished.into()))?)?;
 
-    /// Two runs may have chosen one name. Making the folder decides.
-    fn claim_output(&mut self) -> Result<()> {
-        loop {
-            fs_err::create_dir_all(self.output.parent().unwrap_or(&self.output))?;
-            match fs_err::create_dir(&self.output) {
-                Err(_) if self.output.exists() && !self.output_was_given => {
-                    self.output = preflight::check_output(&self.settings, None)?
-                }
-                made => return Ok(made?),
+    let mut found = Findings::default();
+    let error = capture.script(mode, &mut found).err().map(|error| format!("{error:#}"));
+    let report = capture.report(found, error)?;
+    save(&report).map_err(|unsaved| {
+        // A runtime without its report must not look finished.
+        let _ = std::fs::remove_dir_all(capture.output.join(RUNTIME_FOLDER));
+        anyhow!(
+            "{unsaved:#}\n{}",
+            report.error.as_deref().unwrap_or("free some space, and run again")
+        )
+    })?;
+    Ok((capture.output, report))
+}
+
+impl Capture<'_> {
+    fn script(&self, mode: Mode, found: &mut Findings) -> Result<()> {
+        let (settings, Preflight { environment, workspace, .. }) = (self.settings, &self.checked);
+        let cargo = Cargo { settings, environment, workspace, log: self.output.join("cargo.log") };
+
+        // Lock. Two runs that share a target folder could ship each other's library.
+        let (_lock, waited) = lock(&workspace.target_folder)?;
+        found.waited = Some(waited.unwrap_or_default());
+        found.patches = waited.and_then(|_| preflight::patch_states(settings));
+        environment.start_wrapper_server(settings)?;
+        bitcode::update(settings, environment, &self.output.join("bitcode.log"))?;
+
+        // Fingerprint.
+        let layout = read_layout(settings)?;
+        let before = found.fingerprint.insert(Fingerprint::take(settings, workspace)?);
+        let (git, delivered_library) = parallel::join(
+            || source::git_state(&settings.source, &before.repositories),
+            || self.save_previous_artifact().and_then(|()| hash_delivered_library(&layout)),
+        );
+        (found.git, found.delivered_library) = (Some(git), delivered_library?);
+        source::check_marker(settings, false)?;
+
+        // Build.
+        let (mut record, started) = (Record::open(&cargo)?, Instant::now());
+        llvm::put_back(&cargo)?;
+        if mode == Mode::Rebuild {
+            let packages: BTreeSet<&str> =
+                workspace.packages_on_disk().map(|package| &*package.name).collect();
+            llvm::keeping_what_cargo_built(&cargo, &Vec::from_iter(packages.clone()), || {
+                cargo.clean(&packages)
+            })?;
+        }
+        let (build, units) = freshness::build(&cargo, before, &mut record)?;
+        found.cargo_time = Some(started.elapsed());
+        found.crates_compiled = Some(build.compiled.len());
+        found.llvm = Some(llvm::evidence(&build, settings.llvm.as_deref()));
+        found.delivered_changed = Some(!delivered_changes(settings, &layout).is_empty());
+
+        // Fingerprint again, unless cargo read nothing.
+        if !build.compiled.is_empty() || build.crates.iter().any(|compiled| !compiled.fresh) {
+            let after = Fingerprint::take(settings, workspace)?;
+            found.llvm_changed = after.prebuilt_llvm != before.prebuilt_llvm;
+            ensure_unchanged("the source", &after.changes_since(before))?;
+            if found.llvm_changed {
+                ensure_unchanged(
+                    "the LLVM tree",
+                    &Vec::from_iter(
+                        after.prebuilt_llvm.map(|llvm| llvm.name).or(settings.llvm.clone()),
+                    ),
+                )?;
             }
         }
-    }
+        record.save(&cargo, &units)?;
+        let artifact = cargo.library(&build)?;
+        let replay = settings.source.join(REPLAY_FILE);
+        ensure!(
+            settings.marker.is_none()
+                || units.is_empty()
+                || units.iter().any(|unit| !unit.is_script && unit.inputs.contains_key(&replay)),
+            "the capture marker does not count: `{replay}` was not compiled\nsee that a `mod` line names it, with no `cfg` that leaves out this target"
+        );
 
-    fn build_and_publish(&mut self) -> Result<()> {
-        let _lock = self.lock_target_folder()?;
-        let build_folder = paths::resolve(&self.settings.build_folder())?;
-        let mut problems = Problems::default();
-        let layout = Layout::read(&self.runtime, &build_folder, &mut problems)?;
-        problems.into_result()?;
-        let slots = layout.slots(&self.runtime, &self.settings.target)?;
+        // Copy.
         let stage = Stage::begin(&self.output.join(RUNTIME_FOLDER))?;
-
-        // The copy is made while cargo runs.
-        let companions = self.settings.companions.clone();
-        let abandoned = AtomicBool::new(false);
-        let (library, copied) = parallel::join(
-            || {
-                self.build_library(&slots, stage.folder())
-                    .inspect_err(|_| abandoned.store(true, Ordering::Relaxed))
-            },
-            || copy::copy_runtime(&layout, &slots, &companions, stage.folder(), &abandoned),
-        );
-        let nothing = BTreeMap::new();
-        let read = copied.as_ref().map_or(&nothing, |copied| &copied.read);
-        self.report.original_runtime_sha256 =
-            read.get(&slots.delivered).copied().or_else(|| files::sha256(&slots.delivered).ok());
-        let changes = copy::delivered_changes(&self.runtime, &build_folder, &layout, read)?;
-        self.report.delivered_runtime_changed = Some(!changes.is_empty());
-        let library = library?;
+        let files = copy::copy_runtime(&layout, artifact, &settings.companions, stage.folder());
+        let mut changes = delivered_changes(settings, &layout);
+        if changes.is_empty() && hash_delivered_library(&layout)? != found.delivered_library {
+            changes.extend(layout.delivered_library.clone());
+        }
+        found.delivered_changed = Some(!changes.is_empty());
         ensure_unchanged("the delivered runtime", &changes)?;
+        let files = files?;
 
-        let Copied { mut files, .. } = copied?;
-        self.warn_of_old_library(library, &files);
-        files.extend(
-            slots
-                .library
-                .iter()
-                .map(|place| (paths::with_slashes(place), FileRecord::File { sha256: library })),
-        );
-        let new_library = stage.folder().join(&slots.library[0]);
-        audit::check(
-            &Installed {
-                library: &slots.delivered,
-                files: layout.items.keys().map(|place| self.runtime.join(place)).collect(),
-            },
-            &Installed {
-                library: &new_library,
-                files: files.keys().map(|place| stage.folder().join(place)).collect(),
-            },
-        )?;
+        // Audit, and publish.
+        found.load_check =
+            Some(audit::check(settings, workspace, &layout, stage.folder(), files.keys())?);
+        let library = files[&paths::with_slashes(&layout.library_places[0])]
+            .sha256()
+            .context("the copy has no library")?;
+        warn_of_old_library(found.delivered_library, library, &files);
         interrupt::check()?;
         stage.publish()?;
-        self.report.files = files;
-        self.report.runtime = Some(self.output.join(RUNTIME_FOLDER));
-        self.report.runtime_sha256 = Some(library);
+        found.published = Some((library, files));
         Ok(())
     }
 
-    /// Held until the copy is done: two runs that share the folder could ship each other's library.
-    fn lock_target_folder(&mut self) -> Result<Lock> {
-        let folder = paths::resolve(&self.settings.target_dir)?;
-        fs_err::create_dir_all(folder.parent().unwrap_or(&folder))?;
-        let path = stage::beside(&folder, "lock");
-        let asked = Instant::now();
-        let lock = match Lock::try_acquire(&path)? {
-            Some(lock) => lock,
-            None => {
-                let lock = Lock::acquire(&path, &format!("`{folder}`"))?;
-                // The source may have changed while we waited.
-                self.report.patches = preflight::patch_states(&self.settings);
-                lock
-            }
-        };
-        self.report.timings.insert("waiting", asked.elapsed().as_secs_f64());
-        Ok(lock)
+    fn save_previous_artifact(&self) -> Result<()> {
+        let previous = self.settings.usual_artifact();
+        let saved = self.output.join(format!("previous-cargo-{}", self.settings.target.artifact()));
+        if previous.is_file() { files::copy_keeping_mtime(&previous, &saved) } else { Ok(()) }
     }
 
-    /// Builds the library from the source as it is now, and puts it into the staged copy.
-    fn build_library(&mut self, slots: &Slots, staged: &Utf8Path) -> Result<Sha256> {
-        let before = self.trees()?;
-        let inputs = self.record_inputs(&before)?;
-        source::check_marker(&self.settings.source)?;
-        let (settings, environment) = (&self.settings, &self.environment);
-        let previous = freshness::usual_artifact(settings);
-        if previous.is_file() {
-            files::copy_keeping_mtime(
-                &previous,
-                &self.output.join(format!("previous-cargo-{}", settings.target.artifact())),
-            )?;
+    fn report(&self, found: Findings, error: Option<String>) -> Result<BuildReport> {
+        let (settings, checked, source) = (self.settings, &self.checked, &self.settings.source);
+        let (fingerprint, git, llvm) =
+            (found.fingerprint.as_ref(), found.git.as_ref(), found.llvm.as_ref());
+        let mut tools = checked.versions.clone();
+        tools.insert("xtask", env!("CARGO_PKG_VERSION").into());
+        let mut llvm_config = checked.llvm_config.as_ref();
+        if llvm.is_some_and(|llvm| !llvm.consulted) {
+            tools.remove("llvm");
+            llvm_config = None;
         }
-        freshness::discard_stale(settings, environment, &self.toolchain, &inputs)?;
-        cargo::start_wrapper_server(settings, environment)?;
-
-        let started = Instant::now();
-        let built = cargo::build(settings, environment, &self.output.join("cargo.log"));
-        self.report.timings.insert("cargo", started.elapsed().as_secs_f64());
-        self.report.crates_compiled = built.as_ref().ok().map(|artifact| artifact.compiled);
-        let (library, after) =
-            parallel::join(|| copy::install_library(&built?.path, slots, staged), || self.trees());
-
-        let after = after?;
-        let mut source_changes = after.source.changes_since(&before.source);
-        if !os::HAS_CHANGE_TIME {
-            source_changes.extend(differing(&inputs.files, &after.source.hash_files()?));
-        }
-        let llvm_changes = after.llvm.changes_since(&before.llvm);
-        self.report.llvm_rebuilt = Some(!llvm_changes.is_empty());
-        let remembered = (source_changes.is_empty() && llvm_changes.is_empty())
-            .then(|| freshness::remember(settings, inputs));
-        let library = library?;
-        ensure_unchanged("the source", &source_changes)?;
-        ensure_unchanged("the LLVM tree", &llvm_changes)?;
-        remembered.transpose()?;
-        toolchain::note_that_linking_works(settings, environment)?;
-        Ok(library)
-    }
-
-    fn trees(&self) -> Result<Trees> {
-        let llvm =
-            self.settings.llvm.as_deref().map(Snapshot::of_llvm).transpose()?.unwrap_or_default();
-        Ok(Trees { source: Snapshot::of_source(&self.settings, &self.toolchain.packages)?, llvm })
-    }
-
-    fn record_inputs(&mut self, trees: &Trees) -> Result<Inputs> {
-        let folder = &self.settings.source;
-        let (files, (base, working_tree)) =
-            parallel::join(|| trees.source.hash_files(), || source::git_state(folder));
-        let files = files?;
-        // Names start at the source's top, so the digest is the same wherever the source lies.
-        let name = |file: &Utf8Path| paths::with_slashes(&paths::relative(file, folder));
-        let named: BTreeMap<String, &Sha256> =
-            files.iter().map(|(file, digest)| (name(file), digest)).collect();
-        let report = &mut self.report;
-        report.source_sha256 = Some(Sha256::of_value(&named)?);
-        report.source_unhashed = trees.source.bulk.keys().map(|folder| name(folder)).collect();
-        report.capture_source_sha256 = named.get(source::REPLAY_FILE).map(|digest| **digest);
-        (report.source_base, report.source_working_tree) = (base, Some(working_tree));
-        let context = (
-            folder,
-            &trees.source.bulk,
-            trees.llvm.stamps_digest(),
-            &self.toolchain.versions,
-            self.environment.digest()?,
-        );
-        Ok(Inputs { context: Sha256::of_value(&context)?, files })
-    }
-
-    fn warn_of_old_library(&mut self, library: Sha256, others: &BTreeMap<String, FileRecord>) {
-        let Some(sha256) = self.report.original_runtime_sha256 else { return };
-        let leftovers: Vec<_> = others
-            .iter()
-            .filter(|(_, record)| **record == FileRecord::File { sha256 })
-            .map(|(place, _)| place)
-            .collect();
-        let warning = if library == sha256 {
-            "the new library is identical to the delivered one, which must have had the capture patch already".into()
-        } else if !leftovers.is_empty() {
-            format!(
-                "the copy still has the delivered library as {}; see that nothing loads it by that name",
-                ui::some_of(leftovers)
-            )
-        } else {
-            return;
-        };
-        ui::warn(&warning);
+        let timings = [
+            ("preflight", Some(self.preflight_time)),
+            ("waiting", found.waited),
+            ("cargo", found.cargo_time),
+            ("total", Some(self.started.elapsed())),
+        ];
+        let (library, files) = found.published.unzip();
+        Ok(BuildReport {
+            format_version: FORMAT_VERSION,
+            passed: library.is_some(),
+            error,
+            diagnostic_only: true,
+            gpu_validation: false,
+            published: false,
+            llvm_rebuilt: llvm.map(|llvm| llvm.built_by_cargo || found.llvm_changed),
+            llvm_used: llvm.map(|llvm| llvm.linked),
+            llvm_config_sha256: llvm_config.and_then(|program| files::sha256(program).ok()),
+            load_check: found.load_check,
+            delivered_runtime: settings.runtime.as_deref().map(paths::resolve).transpose()?,
+            delivered_runtime_changed: found.delivered_changed,
+            original_runtime_sha256: found.delivered_library,
+            runtime: library.map(|_| self.output.join(RUNTIME_FOLDER)),
+            runtime_sha256: library,
+            source: source.clone(),
+            source_base: git.and_then(|git| git.base.clone()),
+            source_working_tree: git.map(|git| git.in_words.clone()),
+            source_changes: git.and_then(|git| git.changes.clone()),
+            source_sha256: fingerprint.map(|fingerprint| fingerprint.digest(source)).transpose()?,
+            source_unhashed: fingerprint
+                .iter()
+                .flat_map(|fingerprint| &fingerprint.llvm_sources)
+                .map(|tree| name_from(source, tree))
+                .collect(),
+            capture_source_sha256: match fingerprint {
+                Some(fingerprint) => {
+                    fingerprint.source.get(&source.join(REPLAY_FILE)).map(|input| input.digest)
+                }
+                None => files::sha256(&source.join(REPLAY_FILE)).ok(),
+            },
+            patches: found.patches.or_else(|| checked.patches.clone()),
+            target: settings.target.triple().into(),
+            command: process::words(&cargo::build_command(settings, &checked.environment)?),
+            environment: checked.environment.record(),
+            tools,
+            crates_compiled: found.crates_compiled,
+            timings: timings
+                .into_iter()
+                .filter_map(|(step, time)| Some((step, time?.as_secs_f64())))
+                .collect(),
+            files: files.unwrap_or_default(),
+        })
     }
 }
 
-fn ensure_unchanged(what: &str, changes: &BTreeSet<Utf8PathBuf>) -> Result<()> {
+/// Also returns how long it waited, if it had to.
+fn lock(target_folder: &Utf8Path) -> Result<(Lock, Option<Duration>)> {
+    fs_err::create_dir_all(target_folder.parent().unwrap_or(target_folder))?;
+    let (path, asked) = (stage::beside(target_folder, "lock"), Instant::now());
+    match Lock::try_acquire(&path)? {
+        Some(lock) => Ok((lock, None)),
+        None => Ok((Lock::acquire(&path, &format!("`{target_folder}`"))?, Some(asked.elapsed()))),
+    }
+}
+
+fn read_layout(settings: &Settings) -> Result<Layout> {
+    let mut problems = Problems::default();
+    let layout = Layout::read(settings, &mut problems)?;
+    problems.into_result().map(|()| layout)
+}
+
+fn hash_delivered_library(layout: &Layout) -> Result<Option<Sha256>> {
+    layout.delivered_library.as_deref().map(files::sha256).transpose()
+}
+
+/// The files of the delivered runtime whose stamps are no longer as in `before`.
+fn delivered_changes(settings: &Settings, before: &Layout) -> Vec<Utf8PathBuf> {
+    let Some(runtime) = &settings.runtime else { return Vec::new() };
+    let after = Layout::read(settings, &mut Problems::default()).unwrap_or_default();
+    differing(&before.items, &after.items).iter().map(|place| runtime.join(place)).collect()
+}
+
+fn ensure_unchanged(what: &str, changes: &[Utf8PathBuf]) -> Result<()> {
     ensure!(
         changes.is_empty(),
         "{what} changed during the build: {}\nsee that nothing writes there, and run again",
         ui::some_of(changes)
     );
     Ok(())
+}
+
+fn warn_of_old_library(old: Option<Sha256>, new: Sha256, files: &BTreeMap<String, FileRecord>) {
+    let leftovers = files.iter().filter(|(_, record)| old.is_some() && record.sha256() == old);
+    let leftovers: Vec<&String> = leftovers.map(|(place, _)| place).collect();
+    if old == Some(new) {
+        ui::warn(
+            "the new library is identical to the delivered one, which must have had the capture patch already",
+        );
+    } else if !leftovers.is_empty() {
+        ui::warn(format!(
+            "the copy still has the delivered library as {}; see that nothing loads it by that name",
+            ui::some_of(leftovers)
+        ));
+    }
 }

@@ -7,16 +7,19 @@ use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 
+use crate::formats::rust_source::Arm;
 use crate::host::os::IS_WINDOWS;
 use crate::host::{files, paths, project};
 
 const FORMAT_VERSION: u32 = 1;
 pub const MOST_JOBS: u8 = 8;
+/// The arm that the capture patch adds.
+const MARKER: &str = r#""hiluma_engine_output_depthreg_mvhi_ldr_max_v2_rel" => Some(328)"#;
 
 /// `xtask.toml`, and the flags that override it. Paths start at the root. An empty one turns a default off.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Given {
+pub struct SettingsFile {
     pub version: Option<u32>,
     pub runtime: Option<Utf8PathBuf>,
     pub source: Option<Utf8PathBuf>,
@@ -38,10 +41,12 @@ pub struct Given {
     pub rustflags: Option<String>,
     pub path: Option<Vec<Utf8PathBuf>>,
     pub companions: Option<Vec<Utf8PathBuf>>,
+    pub marker: Option<String>,
+    pub bitcode: Vec<String>,
     pub env: BTreeMap<String, String>,
 }
 
-impl Given {
+impl SettingsFile {
     pub fn read(root: &Utf8Path) -> Result<Self> {
         let path = root.join(project::SETTINGS_FILE);
         if !files::is_present(&path) {
@@ -108,11 +113,15 @@ pub struct Settings {
     pub path: Vec<Utf8PathBuf>,
     /// Files to put beside the new library.
     pub companions: Vec<Utf8PathBuf>,
+    /// The match arm that shows that the source has the capture patch.
+    pub marker: Option<Arm>,
+    /// The program that rebuilds the bitcode, and its arguments.
+    pub bitcode: Option<(Utf8PathBuf, Vec<String>)>,
     pub env: BTreeMap<String, String>,
 }
 
 impl Settings {
-    pub fn new(root: Utf8PathBuf, given: Given) -> Result<Self> {
+    pub fn new(root: Utf8PathBuf, given: SettingsFile) -> Result<Self> {
         let at_root = |path: &Utf8Path| -> Result<Utf8PathBuf> {
             // "D:\tools" is valid TOML, but holds a tab.
             ensure!(
@@ -161,10 +170,20 @@ impl Settings {
         let static_link = if target.is_windows_gnu() { "-C link-arg=-static" } else { "" };
         let target_dir =
             if target.is_windows() { "build/zluda-rust-windows-gnu" } else { "build/zluda-rust" };
+        let marker = given.marker.unwrap_or(MARKER.into());
+        let source =
+            place(given.source, "external/ZLUDA")?.context("the setting `source` is empty")?;
+        let mut bitcode = given.bitcode.into_iter();
         Ok(Self {
             runtime: place(given.runtime, "")?,
-            source: place(given.source, "external/ZLUDA")?
-                .context("the setting `source` is empty")?,
+            // Cargo reports its packages by their real paths.
+            source: paths::resolve(&source).unwrap_or(source),
+            marker: match marker.trim() {
+                "" => None,
+                arm => Some(arm.parse().context("the setting `marker`")?),
+            },
+            bitcode: program(bitcode.next().map(Into::into), None)?
+                .map(|program| (program, bitcode.collect())),
             llvm: place(
                 given.llvm,
                 if IS_WINDOWS { "build/zluda-llvm-windows-gnu" } else { "build/zluda-llvm" },
@@ -205,6 +224,11 @@ impl Settings {
     pub fn build_folder(&self) -> Utf8PathBuf {
         self.root.join("build")
     }
+
+    /// Where cargo usually leaves the library.
+    pub fn usual_artifact(&self) -> Utf8PathBuf {
+        self.target_dir.join(self.target.triple()).join("release").join(self.target.artifact())
+    }
 }
 
 /// A Rust target that ZLUDA can be built for.
@@ -230,6 +254,12 @@ impl Target {
         self.0.contains("-windows")
     }
 
+    /// Whether this process can load what is built. On Windows, GNU and MSVC libraries mix.
+    pub fn is_host(&self) -> bool {
+        self.0 == env!("XTASK_HOST")
+            || IS_WINDOWS && self.is_windows() && self.0.starts_with(std::env::consts::ARCH)
+    }
+
     fn is_windows_gnu(&self) -> bool {
         self.0.contains("-windows-gnu")
     }
@@ -239,7 +269,7 @@ impl Target {
         if self.is_windows() { "nvcuda.dll" } else { "libnvcuda.so" }
     }
 
-    /// The names that the library may have in a runtime's `zluda/`.
+    /// The names that the library may have in a runtime.
     pub fn library_names(&self) -> &'static [&'static str] {
         if self.is_windows() { &["nvcuda.dll"] } else { &["libnvcuda.so", "libcuda.so"] }
     }

@@ -1,51 +1,40 @@
 //! Checks of the ZLUDA source, and what git knows of it.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail, ensure};
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use xshell::cmd;
 
+use super::fingerprint::name_from;
 use super::settings::Settings;
-use super::snapshot::Snapshot;
+use super::walk::Walk;
 use crate::formats::rust_source::{self, Verdict};
 use crate::host::problems::Problems;
 use crate::host::{files, git};
 use crate::ui;
 
 pub const REPLAY_FILE: &str = "zluda/src/impl/d4r_replay.rs";
-const MARKER: &str = r#""hiluma_engine_output_depthreg_mvhi_ldr_max_v2_rel" => Some(328)"#;
-const BITCODE: &str = "ptx/lib/zluda_ptx_impl.bc";
+pub const BITCODE_FOLDER: &str = "ptx/lib";
+pub const MAIN_BITCODE: &str = "ptx/lib/zluda_ptx_impl.bc";
 
-pub fn check(settings: &Settings, problems: &mut Problems) {
+pub fn check_files(settings: &Settings, walk: &Walk, problems: &mut Problems) {
     let source = &settings.source;
-    if !source.join("Cargo.toml").is_file() {
-        problems.add(format!("there is no ZLUDA source at `{source}`: it has no Cargo.toml\nput your patched ZLUDA there, or pass --source DIR"));
-        return;
+    if settings.bitcode.is_none() && !source.join(MAIN_BITCODE).is_file() {
+        problems.add(format!("the source lacks {MAIN_BITCODE}\nrestore it with git, and run `git lfs pull` in `{source}`"));
     }
-    problems.check(check_marker(source));
-    if !source.join(BITCODE).is_file() {
-        problems.add(format!(
-            "the source lacks {BITCODE}\nrestore it with git, and run `git lfs pull` in `{source}`"
-        ));
-    }
-    if let Some(snapshot) = problems.check(Snapshot::of_source_without_llvm(settings)) {
-        // Only these kinds are in LFS, and a pointer is small.
-        let is_binary = |file: &Utf8Path| {
-            file.extension()
-                .is_some_and(|kind| ["bc", "dll"].contains(&&*kind.to_ascii_lowercase()))
-        };
-        let files = snapshot
-            .files()
-            .filter(|(file, stamp)| stamp.size < 1024 && is_binary(file))
-            .map(|(file, _)| file);
-        problems.check(check_not_lfs_pointers(files, source));
-    }
+    // Only these kinds are in LFS.
+    let is_needed = |file: &&Utf8PathBuf| match file.extension().map(str::to_lowercase).as_deref() {
+        Some("bc") => settings.bitcode.is_none() || !file.starts_with(source.join(BITCODE_FOLDER)),
+        Some("dll") => settings.target.is_windows(),
+        _ => false,
+    };
+    problems.check(check_not_lfs_pointers(walk.files.keys().filter(is_needed), source));
+
     let submodules = files::read_text(&source.join(".gitmodules"), files::MIB).unwrap_or_default();
-    for (_, folder) in submodules
-        .lines()
-        .filter_map(|line| line.split_once('='))
-        .filter(|(key, _)| key.trim() == "path")
+    let settings = submodules.lines().filter_map(|line| line.split_once('='));
+    for folder in settings.filter(|(key, _)| key.trim() == "path").map(|(_, folder)| folder.trim())
     {
-        let folder = folder.trim();
         if files::list(&source.join(folder)).unwrap_or_default().is_empty() {
             ui::warn(format!(
                 "the submodule {folder} is empty; if the build needs it, run `git submodule update --init {folder}`"
@@ -54,33 +43,42 @@ pub fn check(settings: &Settings, problems: &mut Problems) {
     }
 }
 
-pub fn check_marker(source: &Utf8Path) -> Result<()> {
-    let path = source.join(REPLAY_FILE);
+pub fn check_marker(settings: &Settings, has_pending_patches: bool) -> Result<()> {
+    let Some(arm) = &settings.marker else { return Ok(()) };
+    let path = settings.source.join(REPLAY_FILE);
+    let otherwise = "set `marker` in xtask.toml to the arm that you need, or to '' for none";
     ensure!(
         path.is_file(),
-        "the source lacks {REPLAY_FILE}\nput the d4r project's ZLUDA series into zluda-patches/, then run `cargo xtask patches apply`"
+        "the source lacks {REPLAY_FILE}\nput the d4r project's ZLUDA series into zluda-patches/ and run `cargo xtask patches apply`, or {otherwise}"
     );
-    let arm = MARKER.parse()?;
-    match rust_source::judge(&files::read_text(&path, 16 * files::MIB)?, "parameter_size", &arm) {
+    let remedy = if has_pending_patches {
+        "run `cargo xtask patches apply`".into()
+    } else {
+        format!(
+            "no pending patch adds it: put the capture patch into zluda-patches/ and apply it, or {otherwise}"
+        )
+    };
+    match rust_source::judge(&files::read_text(&path, 16 * files::MIB)?, "parameter_size", arm) {
         Verdict::Live => Ok(()),
-        Verdict::Missing => bail!(
-            "the capture marker is missing: `{path}` has no live arm {arm}\nrun `cargo xtask patches apply`"
-        ),
+        Verdict::Missing => {
+            bail!("the capture marker is missing: `{path}` has no live arm {arm}\n{remedy}")
+        }
         Verdict::Refused(reason) => {
             bail!("the capture marker in `{path}` does not count: {reason}")
         }
     }
 }
 
+pub fn is_lfs_pointer(file: &Utf8Path) -> bool {
+    files::read_start(file, 64).is_ok_and(|start| start.starts_with(b"version https://git-lfs"))
+}
+
 pub fn check_not_lfs_pointers<'a>(
-    files: impl Iterator<Item = &'a Utf8Path>,
+    files: impl IntoIterator<Item = &'a Utf8PathBuf>,
     origin: &Utf8Path,
 ) -> Result<()> {
-    let is_pointer = |file: &&Utf8Path| {
-        files::read_start(file, 64).is_ok_and(|start| start.starts_with(b"version https://git-lfs"))
-    };
-    let pointers: Vec<_> =
-        files.filter(is_pointer).map(|file| file.strip_prefix(origin).unwrap_or(file)).collect();
+    let pointers = files.into_iter().filter(|file| is_lfs_pointer(file));
+    let pointers: Vec<_> = pointers.map(|file| file.strip_prefix(origin).unwrap_or(file)).collect();
     ensure!(
         pointers.is_empty(),
         "`{origin}` has Git LFS pointers in place of files: {}\nrun `git lfs install` and `git lfs pull` where they came from",
@@ -89,23 +87,48 @@ pub fn check_not_lfs_pointers<'a>(
     Ok(())
 }
 
-/// The source's own commit, and in words how its files differ from that.
-pub fn git_state(source: &Utf8Path) -> (Option<String>, String) {
+pub struct GitState {
+    /// The source's own commit.
+    pub base: Option<String>,
+    /// Each file that differs from it, with git's letters for how. `None` if git cannot say.
+    pub changes: Option<BTreeMap<String, String>>,
+    pub in_words: String,
+}
+
+/// `repositories` are the source and its submodules.
+pub fn git_state(source: &Utf8Path, repositories: &[Utf8PathBuf]) -> GitState {
     if !source.join(".git").exists() {
-        return (None, "not a git repository".into());
+        return GitState { base: None, changes: None, in_words: "not a git repository".into() };
     }
-    let sh = match git::shell(source) {
-        Ok(sh) => sh,
-        Err(error) => return (None, format!("unknown: {error:#}")),
-    };
-    // Looking inside the LLVM submodule would take long.
-    let state = match git::read(cmd!(
-        sh,
-        "git status --porcelain --ignore-submodules=dirty --untracked-files=normal"
-    )) {
+    let inside = repositories.iter().filter(|repository| repository.starts_with(source));
+    let changes: Result<Vec<_>> =
+        inside.map(|repository| git_changes(source, repository, ".")).collect();
+    let changes = changes.map(|changes| BTreeMap::from_iter(changes.into_iter().flatten()));
+    let in_words = match &changes {
         Ok(changes) if changes.is_empty() => "clean".into(),
-        Ok(changes) => format!("modified: {}", ui::some_of(changes.lines().map(str::trim))),
+        Ok(changes) => {
+            let lines: Vec<_> = changes.iter().map(|(file, how)| format!("{how} {file}")).collect();
+            format!("modified: {}", lines.join(", "))
+        }
         Err(error) => format!("unknown: {error:#}"),
     };
-    (git::read(cmd!(sh, "git rev-parse --verify HEAD")).ok(), state)
+    let base = git::shell(source).and_then(|sh| git::read(cmd!(sh, "git rev-parse --verify HEAD")));
+    GitState { base: base.ok(), changes: changes.ok(), in_words }
+}
+
+/// What differs from the commit in `part` of one repository, by names that start at `source`.
+pub fn git_changes(
+    source: &Utf8Path,
+    repository: &Utf8Path,
+    part: &str,
+) -> Result<BTreeMap<String, String>> {
+    let sh = git::shell(repository)?;
+    let status = git::read(cmd!(
+        sh,
+        "git status --porcelain -z --no-renames --untracked-files=all --ignore-submodules=dirty -- {part}"
+    ))?;
+    let entries = status.split_terminator('\0').filter_map(|entry| entry.split_at_checked(3));
+    Ok(entries
+        .map(|(how, file)| (name_from(source, &repository.join(file)), how.trim().into()))
+        .collect())
 }

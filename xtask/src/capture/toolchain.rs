@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use camino::{Utf8Path, Utf8PathBuf};
+use anyhow::{Result, anyhow, bail, ensure};
+use camino::Utf8Path;
 use xshell::cmd;
 
 use super::environment::Environment;
-use super::metadata::{self, Package};
+use super::metadata::{self, Package, Workspace};
 use super::settings::Settings;
-use crate::formats::digest::Sha256;
 use crate::host::problems::Problems;
-use crate::host::stamp::Stamp;
-use crate::host::{files, os, parallel, process, stage};
+use crate::host::{files, parallel, process};
 use crate::ui;
 
 const PROBE_MANIFEST: &str = r#"
@@ -21,15 +19,14 @@ lib = { path = "probe.rs", crate-type = ["cdylib"] }
 workspace = {}
 "#;
 
-#[derive(Default)]
-pub struct Toolchain {
-    pub versions: BTreeMap<&'static str, String>,
-    pub packages: Vec<Package>,
-    pub llvm_config: Option<Utf8PathBuf>,
-}
+/// The first line of each tool's `--version`, by the key of its setting.
+pub type Versions = BTreeMap<&'static str, String>;
 
-pub fn check(settings: &Settings, environment: &Environment, problems: &mut Problems) -> Toolchain {
-    let mut toolchain = Toolchain::default();
+pub fn check(
+    settings: &Settings,
+    environment: &Environment,
+    problems: &mut Problems,
+) -> (Versions, Workspace) {
     let mut tools = vec![("cargo", settings.cargo.clone()), ("rustc", environment.rustc(settings))];
     let optional = [
         ("cc", &settings.cc),
@@ -38,48 +35,10 @@ pub fn check(settings: &Settings, environment: &Environment, problems: &mut Prob
         ("wrapper", &settings.wrapper),
     ];
     tools.extend(optional.into_iter().filter_map(|(key, program)| Some((key, program.clone()?))));
-    toolchain.llvm_config =
-        settings.llvm.as_ref().and_then(|llvm| problems.check(find_llvm_config(llvm)));
-    // An LLVM for Windows has a llvm-config that cannot run here.
-    let runs_here = |program: &&Utf8PathBuf| os::IS_WINDOWS || program.extension() != Some("exe");
-    tools.extend(
-        toolchain.llvm_config.iter().filter(runs_here).map(|program| ("llvm", program.clone())),
-    );
-
-    let version = |(key, program): &(&str, Utf8PathBuf)| {
-        let ask = || {
-            let (sh, program) = (environment.shell()?, environment.program(program)?);
-            process::read(environment.for_check(cmd!(sh, "{program} --version")))
-        };
-        ask().map_err(|error| {
-            anyhow!("{key} cannot run: {error:#}\ninstall it, or set `{key}` in xtask.toml")
-        })
-    };
-    let has_source = settings.source.join("Cargo.toml").is_file();
-    let (link, (versions, tree)) = parallel::join(
-        || try_linking(settings, environment),
-        || {
-            (
-                parallel::map(&tools, |tool| Ok(version(tool))).unwrap_or_default(),
-                has_source.then(|| metadata::packages(settings, environment)),
-            )
-        },
-    );
-    for ((key, _), answer) in tools.iter().zip(versions) {
-        toolchain.versions.extend(
-            problems.check(answer).map(|answer| (*key, answer.lines().next().unwrap_or("").into())),
-        );
-    }
-    // Without cargo or rustc these would only say the same again.
-    if let Some(rustc) = toolchain
-        .versions
-        .get("rustc")
-        .cloned()
-        .filter(|_| toolchain.versions.contains_key("cargo"))
-    {
-        problems.check(link);
-        toolchain.packages = tree.and_then(|packages| problems.check(packages)).unwrap_or_default();
-        problems.check(check_rust_version(&toolchain.packages, &rustc));
+    let mut versions = Versions::new();
+    for (key, program) in tools {
+        versions
+            .extend(problems.check(version(environment, key, &program)).map(|line| (key, line)));
     }
     for names in [&["cmake"][..], &["ninja"], &["python3", "python"]] {
         if !names.iter().any(|name| environment.find(name.as_ref()).is_some()) {
@@ -89,41 +48,39 @@ pub fn check(settings: &Settings, environment: &Environment, problems: &mut Prob
             ));
         }
     }
-    toolchain
+
+    // Without cargo or rustc the rest would only say the same again.
+    let mut workspace = Workspace::default();
+    if let Some(rustc) = versions.get("rustc")
+        && versions.contains_key("cargo")
+    {
+        let (linked, read) = parallel::join(
+            || try_linking(settings, environment),
+            || metadata::read(settings, environment),
+        );
+        problems.check(linked);
+        if settings.source.join("Cargo.toml").is_file() {
+            workspace = problems.check(read).unwrap_or_default();
+            problems.check(check_rust_version(&workspace.packages, rustc));
+        }
+    }
+    (versions, workspace)
 }
 
-fn find_llvm_config(llvm: &Utf8Path) -> Result<Utf8PathBuf> {
-    let mut candidates =
-        ["llvm-config", "llvm-config.exe"].into_iter().map(|name| llvm.join("bin").join(name));
-    candidates.find(|path| path.is_file()).with_context(|| {
-        format!("there is no prebuilt LLVM in `{llvm}`: it lacks bin/llvm-config\nthis task never builds LLVM; pass --llvm DIR, or set `llvm` in xtask.toml")
-    })
-}
-
-/// Notes that a build has just succeeded, which spares the next run the trial link.
-pub fn note_that_linking_works(settings: &Settings, environment: &Environment) -> Result<()> {
-    stage::write_file(&proof_path(settings), linker_digest(settings, environment)?.as_bytes())
-}
-
-fn proof_path(settings: &Settings) -> Utf8PathBuf {
-    settings.target_dir.join("xtask-linker")
-}
-
-fn linker_digest(settings: &Settings, environment: &Environment) -> Result<String> {
-    let usual = ["cc", "ld", "x86_64-w64-mingw32-gcc"].map(Utf8Path::new);
-    let programs = settings.linker.as_deref().into_iter().chain(usual);
-    let stamps: Vec<_> = programs.map(|program| Stamp::read(&environment.find(program)?)).collect();
-    Ok(Sha256::of_value(&(settings.target.triple(), environment.digest()?, stamps))?.to_string())
+pub fn version(environment: &Environment, key: &str, program: &Utf8Path) -> Result<String> {
+    let ask = || {
+        let (sh, program) = (environment.shell()?, environment.program(program)?);
+        process::read(environment.for_check(cmd!(sh, "{program} --version")))
+    };
+    let answer = ask().map_err(|error| {
+        anyhow!("{key} cannot run: {error:#}\ninstall it, or set `{key}` in xtask.toml")
+    })?;
+    Ok(answer.lines().next().unwrap_or("").into())
 }
 
 /// Links an empty library, which takes the target's standard library and a working linker.
 /// Cargo does it, so that the linker and flags of the user's cargo configuration apply.
 fn try_linking(settings: &Settings, environment: &Environment) -> Result<()> {
-    if fs_err::read_to_string(proof_path(settings)).ok()
-        == Some(linker_digest(settings, environment)?)
-    {
-        return Ok(());
-    }
     let scratch = files::Scratch::new()?;
     let manifest = scratch.path.join("Cargo.toml");
     fs_err::write(scratch.path.join("probe.rs"), "")?;

@@ -7,10 +7,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
-use object::read::elf::ElfFile64;
 use object::{
     Architecture, BinaryFormat, ExportFlags, ImportFlags, ImportLibraryFlags, NameOrOrdinal,
-    Object, ObjectKind, ReadRef, elf,
+    Object, ObjectKind, ReadRef,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,13 +37,6 @@ pub struct Symbol {
     pub version: Option<String>,
 }
 
-impl fmt::Display for Symbol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)?;
-        self.version.iter().try_for_each(|version| write!(f, "@{version}"))
-    }
-}
-
 pub struct Import {
     pub symbol: Symbol,
     /// PE names the DLL. An ELF symbol may come from any library that is loaded.
@@ -57,8 +49,8 @@ pub struct Library {
     exports: BTreeSet<Symbol>,
     pub needed: Vec<String>,
     pub imports: Vec<Import>,
-    /// RUNPATH or RPATH.
-    pub search_folders: Vec<String>,
+    /// The DLLs that are loaded only when they are first used.
+    pub delayed: Vec<String>,
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -83,7 +75,7 @@ impl Library {
             exports: BTreeSet::new(),
             needed: Vec::new(),
             imports: Vec::new(),
-            search_folders: Vec::new(),
+            delayed: Vec::new(),
         };
         for export in file.exports()? {
             let export = export?;
@@ -93,8 +85,9 @@ impl Library {
         }
         for needed in file.import_libraries()? {
             let needed = needed?;
-            if !matches!(needed.flags(), ImportLibraryFlags::Pe { delay: true }) {
-                library.needed.push(text(needed.name()));
+            match needed.flags() {
+                ImportLibraryFlags::Pe { delay: true } => library.delayed.push(text(needed.name())),
+                _ => library.needed.push(text(needed.name())),
             }
         }
         for import in file.imports()? {
@@ -109,9 +102,6 @@ impl Library {
                 symbol: symbol(import.name(), version),
                 library: platform.is_windows().then(|| text(import.library())),
             });
-        }
-        if let object::File::Elf64(file) = &file {
-            library.search_folders = search_folders(file)?;
         }
         Ok(library)
     }
@@ -128,16 +118,4 @@ impl Library {
             export.version.is_none() || wanted.version.is_none() || export.version == wanted.version
         })
     }
-}
-
-fn search_folders<'a, R: ReadRef<'a>>(
-    file: &ElfFile64<'a, object::Endianness, R>,
-) -> Result<Vec<String>> {
-    let table = file.elf_dynamic_table()?;
-    let mut folders = Vec::new();
-    for entry in table.iter().filter(|entry| [elf::DT_RUNPATH, elf::DT_RPATH].contains(&entry.tag))
-    {
-        folders.extend(text(table.string(entry)?).split(':').map(String::from));
-    }
-    Ok(folders)
 }

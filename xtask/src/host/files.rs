@@ -101,7 +101,13 @@ pub fn list(folder: &Utf8Path) -> Result<Vec<DirEntry>> {
         }
         Ok(entries)
     };
-    let mut entries = read().with_context(|| format!("cannot list `{folder}`"))?;
+    let mut entries = read().map_err(|error| {
+        let is_name = error.kind() == io::ErrorKind::InvalidData;
+        anyhow::anyhow!(
+            "cannot list `{folder}`: {error}{}",
+            if is_name { "\nrename that file" } else { "" }
+        )
+    })?;
     entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(entries)
 }

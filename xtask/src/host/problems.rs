@@ -22,10 +22,6 @@ impl Problems {
         result.map_err(|error| self.add(format!("{error:#}"))).ok()
     }
 
-    pub fn extend(&mut self, other: Self) {
-        other.0.into_iter().for_each(|problem| self.add(problem));
-    }
-
     pub fn into_list(self) -> Vec<String> {
         self.0
     }

@@ -64,6 +64,11 @@ impl From<Stamp> for (u64, i64, i64, u64) {
     }
 }
 
+/// A file's mtime, or 0 if there is no such file.
+pub fn modified(file: &Utf8Path) -> i64 {
+    Stamp::read(file).map_or(0, |stamp| stamp.modified)
+}
+
 pub fn now() -> i64 {
     nanoseconds(SystemTime::now())
 }

@@ -44,6 +44,15 @@ pub fn library_folders(prefix: &str) -> Vec<Utf8PathBuf> {
     [&multiarch, "lib64", "lib"].map(|folder| Utf8Path::new(prefix).join(folder)).into()
 }
 
+/// Loads a library for good, and binds all its symbols now. Later ones may use them.
+pub fn load_library(path: &Utf8Path) -> Result<()> {
+    use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+    // SAFETY: it runs the library's code, for which the caller has given up this process.
+    let library = unsafe { Library::open(Some(path.as_str()), RTLD_NOW | RTLD_GLOBAL) }?;
+    library.into_raw();
+    Ok(())
+}
+
 pub fn change_time_and_inode(metadata: &Metadata) -> Option<(i64, u64)> {
     Some((
         metadata.ctime().wrapping_mul(1_000_000_000).wrapping_add(metadata.ctime_nsec()),

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::UsageError;
 use crate::capture::report::{BuildReport, REPORT_FILE};
-use crate::capture::run::Capture;
-use crate::capture::settings::{Given, MOST_JOBS, Settings};
+use crate::capture::run::{self, Mode};
+use crate::capture::settings::{MOST_JOBS, Settings, SettingsFile};
 use crate::host::{os, paths, project};
 use crate::ui::{self, Report};
 
@@ -26,6 +26,12 @@ pub struct CaptureRuntime {
     /// The time limit for the build [default: 1800]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
     timeout: Option<u64>,
+    /// Use no delivered runtime: the result is zluda/ with the library and its companions
+    #[arg(long, conflicts_with = "runtime")]
+    bare: bool,
+    /// Rebuild every local package, whatever cargo thinks of it
+    #[arg(long)]
+    clean: bool,
     /// Make every check and show the plan, but build and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -34,7 +40,7 @@ pub struct CaptureRuntime {
 /// The flags that `doctor` takes too. Each overrides the key of its name in xtask.toml.
 #[derive(Default, clap::Args)]
 pub struct CaptureFlags {
-    /// The delivered runtime: the folder that holds zluda/
+    /// The delivered runtime: the folder that holds zluda/, or else holds the library
     #[arg(long, value_name = "DIR")]
     pub runtime: Option<Utf8PathBuf>,
     /// The patched ZLUDA source [default: external/ZLUDA]
@@ -51,7 +57,7 @@ pub struct CaptureFlags {
 impl CaptureFlags {
     /// Paths in flags start at the working folder, those in the file at the root.
     pub fn settings(self, root: Utf8PathBuf) -> Result<Settings> {
-        let mut given = Given::read(&root)?;
+        let mut given = SettingsFile::read(&root)?;
         for (flag, setting) in [
             (self.runtime, &mut given.runtime),
             (self.source, &mut given.source),
@@ -80,20 +86,22 @@ impl CaptureRuntime {
         let mut settings = self.flags.settings(project::require_root(root)?)?;
         settings.jobs = self.jobs.unwrap_or(settings.jobs);
         settings.timeout = self.timeout.map_or(settings.timeout, std::time::Duration::from_secs);
-        if settings.runtime.is_none() {
-            return Err(UsageError(
-                "which runtime?\npass --runtime DIR, or set `runtime` in xtask.toml",
-            )
-            .into());
+        if self.bare {
+            settings.runtime = None;
+        } else if settings.runtime.is_none() {
+            let message = "which runtime?\npass --runtime DIR, or set `runtime` in xtask.toml; to do without one, pass --bare";
+            return Err(UsageError(message).into());
         }
-        let mut capture = Capture::plan(settings, self.output.as_deref())?;
-        if !self.dry_run {
-            capture.run()?;
+        let mode = match (self.dry_run, self.clean) {
+            (true, _) => Mode::DryRun,
+            (false, true) => Mode::Rebuild,
+            (false, false) => Mode::Build,
+        };
+        let (output, report) = run::capture(&settings, self.output.as_deref(), mode)?;
+        if let Some(error) = &report.error {
+            ui::error(&format!("{error}\nthe report is `{}`", output.join(REPORT_FILE)));
         }
-        if let Some(error) = &capture.report.error {
-            ui::error(&format!("{error}\nthe report is `{}`", capture.output.join(REPORT_FILE)));
-        }
-        Ok(Captured { report: capture.report, output: capture.output, dry_run: self.dry_run })
+        Ok(Captured { report, output, dry_run: self.dry_run })
     }
 }
 
@@ -106,15 +114,19 @@ impl Report for Captured {
                 "would run in {}:\n  {}\nwould copy {} -> {}\ndry run: the checks passed, and nothing was written",
                 report.source,
                 command.join(" "),
-                report.delivered_runtime,
+                report.delivered_runtime.as_ref().map_or("the library", |runtime| runtime.as_str()),
                 self.output
             );
         }
         let Some((runtime, sha256)) = report.runtime.as_ref().zip(report.runtime_sha256) else {
             return String::new();
         };
+        let loading = match &report.load_check {
+            Some(check) if check.loaded => "it loads on this system",
+            _ => "its imports were checked, but it was not loaded",
+        };
         format!(
-            "passed: {} -> {runtime}\nlibrary sha256 {sha256}\nreport -> {}\nfor diagnostics only; it has not run on a GPU",
+            "passed: {} -> {runtime}\nlibrary sha256 {sha256}; {loading}\nreport -> {}\nfor diagnostics only; it has not run on a GPU",
             ui::count(report.files.len(), "file"),
             self.output.join(REPORT_FILE)
         )

@@ -130,17 +130,11 @@ fn check_capture(
     problems: &mut Problems,
 ) -> Result<Vec<String>> {
     let settings = flags.settings(project::require_root(root)?)?;
-    let checked = preflight::check(&settings)?;
-    problems.extend(checked.problems);
+    let checked = preflight::check(&settings, problems)?;
     if settings.runtime.is_none() {
         ui::warn("no runtime was checked; pass --runtime DIR, or set `runtime` in xtask.toml");
     }
-    Ok(checked
-        .toolchain
-        .versions
-        .iter()
-        .map(|(key, version)| format!("{key}: {version}"))
-        .collect())
+    Ok(checked.versions.iter().map(|(key, version)| format!("{key}: {version}")).collect())
 }
 
 fn check_packs(root: Option<&Utf8Path>, problems: &mut Problems) -> Result<Vec<String>> {

@@ -1,5 +1,6 @@
 //! The command line: a file per task, with its arguments and its report.
 
+mod build_llvm;
 mod capture_runtime;
 mod compile_module;
 mod completions;
@@ -7,6 +8,7 @@ mod demo;
 mod diff_pack;
 mod doctor;
 mod inspect_pack;
+mod load_libraries;
 mod make_pack;
 mod merge_pack;
 mod module_cache;
@@ -40,6 +42,7 @@ enum Task {
     CaptureRuntime(capture_runtime::CaptureRuntime),
     VerifyRuntime(verify_runtime::VerifyRuntime),
     Patches(patches::Patches),
+    BuildLlvm(build_llvm::BuildLlvm),
     MakePack(make_pack::MakePack),
     TunePack(tune_pack::TunePack),
     MergePack(merge_pack::MergePack),
@@ -51,6 +54,7 @@ enum Task {
     Doctor(doctor::Doctor),
     Demo(demo::Demo),
     Completions(completions::Completions),
+    LoadLibraries(load_libraries::LoadLibraries),
 }
 
 impl Cli {
@@ -68,6 +72,7 @@ impl Cli {
             Task::CaptureRuntime(task) => show(task.run(root)?, format),
             Task::VerifyRuntime(task) => show(task.run()?, format),
             Task::Patches(task) => show(task.run(root)?, format),
+            Task::BuildLlvm(task) => show(task.run(root)?, format),
             Task::MakePack(task) => show(task.run()?, format),
             Task::TunePack(task) => show(task.run()?, format),
             Task::MergePack(task) => show(task.run()?, format),
@@ -79,6 +84,7 @@ impl Cli {
             Task::Doctor(task) => show(task.run(root)?, format),
             Task::Demo(task) => show(task.run(root, format)?, format),
             Task::Completions(task) => show(task.run()?, format),
+            Task::LoadLibraries(task) => show(task.run()?, format),
         }
     }
 }

@@ -39,6 +39,12 @@ impl Progress {
         self.0.inc(1);
     }
 
+    /// For work whose steps another program counts.
+    pub fn reach(&self, done: u64, steps: u64) {
+        self.0.set_length(steps);
+        self.0.set_position(done);
+    }
+
     /// Says what is being worked on: beside the bar or, where none is drawn, as a plain line.
     pub fn tell(&self, message: impl Display) {
         if BARS.is_hidden() {
