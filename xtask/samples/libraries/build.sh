@@ -16,12 +16,12 @@ dll() { # NAME MACHINE MACRO [LINKER ARGUMENTS]
     chmod -x "$name.dll"
 }
 imports KERNEL32.dll GetTickCount
-imports not_installed.dll hipInit
+imports amdhip64_6.dll hipInit
 imports Helper.dll help
 dll delivered x86_64 PLAIN
 dll arm64 aarch64 PLAIN
 dll lost-export x86_64 LOST
-dll system-and-delayed x86_64 SYSTEM "$work/GetTickCount.lib" "$work/hipInit.lib" /delayload:not_installed.dll
+dll system-and-delayed x86_64 SYSTEM "$work/GetTickCount.lib" "$work/hipInit.lib" /delayload:amdhip64_6.dll
 dll needs-helper x86_64 NEEDS "$work/help.lib"
 dll helper x86_64 HELPER=help
 dll old-helper x86_64 HELPER=other

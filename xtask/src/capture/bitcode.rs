@@ -55,7 +55,8 @@ impl State {
 
     fn why_outdated(&self, settings: &Settings) -> Option<String> {
         let source = &settings.source;
-        let saved = files::read(&saved_path(settings), 16 * files::MIB).unwrap_or_default();
+        let saved =
+            files::read(&settings.record_file("bitcode"), 16 * files::MIB).unwrap_or_default();
         let saved = serde_json::from_slice::<Self>(&saved)
             .ok()
             .filter(|saved| saved.version == FORMAT_VERSION);
@@ -119,12 +120,12 @@ pub fn check(settings: &Settings, environment: &Environment) -> Result<()> {
 pub fn update(settings: &Settings, environment: &Environment, log_path: &Utf8Path) -> Result<()> {
     let before = State::read(settings)?;
     let Some(reason) = before.why_outdated(settings) else {
-        return stage::write_json(&saved_path(settings), &before);
+        return stage::write_json(&settings.record_file("bitcode"), &before);
     };
     let Some((program, arguments)) = &settings.bitcode else { return Ok(()) };
     ui::note(format_args!("rebuilding the bitcode: {reason}"));
     let before = State { unfinished: true, ..before };
-    stage::write_json(&saved_path(settings), &before)?;
+    stage::write_json(&settings.record_file("bitcode"), &before)?;
 
     let (sh, program) = (environment.shell()?, environment.program(program)?);
     sh.change_dir(&settings.root);
@@ -154,9 +155,5 @@ pub fn update(settings: &Settings, environment: &Environment, log_path: &Utf8Pat
         ui::warn(format!("`{program}` did not rebuild `{file}`"));
     }
     // If a helper was edited meanwhile, the next run must see that.
-    stage::write_json(&saved_path(settings), &State { helpers: before.helpers, ..after })
-}
-
-fn saved_path(settings: &Settings) -> Utf8PathBuf {
-    stage::beside(&settings.target_dir, "bitcode")
+    stage::write_json(&settings.record_file("bitcode"), &State { helpers: before.helpers, ..after })
 }

@@ -21,7 +21,6 @@ use crate::ui;
 
 const FORMAT_VERSION: u32 = 2;
 
-/// It lies beside the target folder, since cargo's `build-dir` can outlive that.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {
     version: u32,
@@ -91,7 +90,8 @@ impl Record {
     /// Notes at once if the source is another than last time, since this run may be killed.
     pub fn open(cargo: &Cargo<'_>) -> Result<Self> {
         let source = &cargo.settings.source;
-        let saved = files::read(&path(cargo), 512 * files::MIB).unwrap_or_default();
+        let saved = files::read(&cargo.settings.record_file("inputs"), 512 * files::MIB)
+            .unwrap_or_default();
         let saved = serde_json::from_slice::<Self>(&saved).ok();
         let mut record = saved.filter(|saved| saved.version == FORMAT_VERSION).unwrap_or(Self {
             version: FORMAT_VERSION,
@@ -106,7 +106,7 @@ impl Record {
         if record.source != *source || !listed.is_empty() && !listed.iter().any(is_ours) {
             (record.source, record.source_since) = (source.clone(), stamp::now());
         }
-        stage::write_json(&path(cargo), &record)?;
+        stage::write_json(&cargo.settings.record_file("inputs"), &record)?;
         Ok(record)
     }
 
@@ -117,7 +117,7 @@ impl Record {
             let recorded = Recorded { built: unit.built, inputs: self.digests(unit) };
             self.units.insert(key(cargo, unit), recorded);
         }
-        stage::write_json(&path(cargo), &self)
+        stage::write_json(&cargo.settings.record_file("inputs"), &self)
     }
 
     /// An input that makes the unit stale, if there is one.
@@ -162,10 +162,6 @@ impl Record {
             .map(|(file, input)| (name_from(&self.source, file), input.digest))
             .collect()
     }
-}
-
-fn path(cargo: &Cargo<'_>) -> Utf8PathBuf {
-    stage::beside(&cargo.workspace.target_folder, "inputs")
 }
 
 fn key(cargo: &Cargo<'_>, unit: &Unit) -> String {

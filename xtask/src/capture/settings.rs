@@ -225,6 +225,13 @@ impl Settings {
         self.root.join("build")
     }
 
+    /// A file in which one capture tells the next what it saw. It lies beside the target folder,
+    /// since cargo wants to make that itself, and cargo's `build-dir` can outlive it.
+    pub fn record_file(&self, topic: &str) -> Utf8PathBuf {
+        let folder = paths::resolve(&self.target_dir).unwrap_or(self.target_dir.clone());
+        folder.with_file_name(format!(".{}-xtask-{topic}.json", folder.file_name().unwrap_or("")))
+    }
+
     /// Where cargo usually leaves the library.
     pub fn usual_artifact(&self) -> Utf8PathBuf {
         self.target_dir.join(self.target.triple()).join("release").join(self.target.artifact())

@@ -112,9 +112,12 @@ impl Reader<'_> {
                 path.starts_with(&self.settings.source) || path.starts_with(package.folder())
             });
         let suspects = self.inputs_at(named.chain([package.folder().into()]).collect())?;
-        inputs.extend(
-            suspects.into_iter().filter(|(file, _)| is_data(file) || is_named(file, &strings)),
-        );
+        let may_be_read = |file: &Utf8Path| {
+            paths::relative(file, package.folder())
+                .iter()
+                .all(|part| is_data(part) || is_named(part, &strings))
+        };
+        inputs.extend(suspects.into_iter().filter(|(file, _)| may_be_read(file)));
 
         if let Some((folder, input)) =
             self.settings.llvm.clone().zip(self.fingerprint.prebuilt_llvm.clone())
@@ -152,22 +155,22 @@ impl Reader<'_> {
     }
 }
 
-/// Not Rust, prose or the settings of a tool, which are edited often and seldom read by a script.
-fn is_data(file: &Utf8Path) -> bool {
-    let name = file.file_name().unwrap_or("").to_lowercase();
+/// Whether a file or folder is none of Rust, prose, tests and the settings of a tool, which are
+/// edited often and seldom read by a script.
+fn is_data(name: &str) -> bool {
+    let name = name.to_lowercase();
     let starts = [".", "cargo.", "readme", "license", "licence", "changelog"];
-    !starts.iter().any(|start| name.starts_with(start))
-        && !name.ends_with(".rs")
-        && !name.ends_with(".md")
+    name == ".."
+        || !starts.iter().any(|start| name.starts_with(start))
+            && ![".rs", ".md"].iter().any(|end| name.ends_with(end))
+            && !["benches", "doc", "docs", "examples", "test", "tests"].contains(&&*name)
 }
 
-/// By its own name, or by its kind, as in `"*.rs"`.
-fn is_named(file: &Utf8Path, strings: &BTreeSet<&str>) -> bool {
-    strings.iter().any(|string| {
-        Utf8Path::new(string).file_name() == file.file_name()
-            || string.rsplit('/').next().map(|last| last.trim_start_matches(['*', '.']))
-                == file.extension()
-    })
+/// As a part of a path, or by its kind, as in `"*.rs"`.
+fn is_named(name: &str, strings: &BTreeSet<&str>) -> bool {
+    let kind = Utf8Path::new(name).extension();
+    let mut parts = strings.iter().flat_map(|string| string.split(['/', '\\']));
+    parts.any(|part| part == name || Some(part.trim_start_matches(['*', '.'])) == kind)
 }
 
 fn read_lossy(file: &Utf8Path) -> String {

@@ -21,16 +21,21 @@ fn checks_real_pe_files() {
         command.env("FAKE_ARTIFACT", sample(built)).run()
     };
     capture("libraries/system-and-delayed.dll").ok();
+    let method = if cfg!(windows) { "loader" } else { "files" };
+    assert_eq!(s.json("build/capture-1/build.json")["loadCheck"]["method"], method);
     capture("libraries/arm64.dll").fails(&["PE for aarch64", "PE for x86_64"]);
     capture("packs/default/modules/4ea9f0169d5addfa.co").fails(&["is ELF"]);
     capture("modules/answer.c").fails(&["not an ELF or PE library"]);
     capture("libraries/lost-export.dll").fails(&["cuLaunchKernel"]);
-    capture("libraries/needs-helper.dll").fails(&["needs helper.dll"]);
+    capture("libraries/needs-helper.dll").fails(&["needs Helper.dll"]);
     s.copy(sample("libraries/old-helper.dll"), "windows/zluda/HELPER.DLL");
     capture("libraries/needs-helper.dll").fails(&["nothing supplies: help"]);
     s.copy(sample("libraries/helper.dll"), "extra/helper.dll");
     s.append("xtask.toml", "companions = ['extra/helper.dll']\n");
     capture("libraries/needs-helper.dll").ok();
+    s.copy(sample("libraries/helper.dll"), "windows/hip/bin/amdhip64_7.dll");
+    capture("libraries/system-and-delayed.dll")
+        .fails(&["needs amdhip64_6.dll", "bundles amdhip64_7.dll"]);
 }
 
 #[cfg(unix)]
@@ -66,10 +71,51 @@ mod elf {
     }
 
     #[test]
+    fn a_name_that_only_starts_like_rocms_is_no_excuse() {
+        let s = Sandbox::project();
+        call(&s, "rocksdb_open", Some("rocksdb_of_mine"));
+        s.run("capture-runtime").fails(&["needs librocksdb_of_mine.so", "rocksdb_open"]);
+    }
+
+    #[test]
+    fn neither_the_shells_paths_nor_cargos_folder_supply_a_library() {
+        let s = Sandbox::project();
+        call(&s, "help", Some("helper"));
+        let mut capture = s.xtask("capture-runtime");
+        capture.env("LD_LIBRARY_PATH", s.path("sdk")).env("LD_PRELOAD", s.path("sdk/libhelper.so"));
+        capture.run().fails(&["needs libhelper.so"]);
+        s.copy("sdk/libhelper.so", "build/zluda-rust/libhelper.so");
+        let search = format!("rustflags = '-Clink-arg=-Wl,-rpath,{} ", s.path("build/zluda-rust"));
+        s.edit("xtask.toml", "rustflags = '", &search);
+        s.run("capture-runtime").fails(&["libhelper.so` from cargo's folder"]);
+    }
+
+    #[test]
+    fn a_companion_must_load_too() {
+        let s = Sandbox::project();
+        s.append("xtask.toml", "companions = ['libextra.so']\n");
+        let capture = |code: &str| {
+            s.write("extra.c", code);
+            s.command("cc", "-shared -fPIC extra.c -o libextra.so").run().ok();
+            s.run("capture-runtime")
+        };
+        capture("int cuInit(int); int f(void) { return cuInit(0); }").ok();
+        capture("int gone(void); int f(void) { return gone(); }")
+            .fails(&["nothing supplies: gone"]);
+        capture("__attribute__((constructor)) void f(void) { __builtin_trap(); }")
+            .fails(&["does not load", "signal"]);
+    }
+
+    #[test]
     fn an_absent_gpu_runtime_is_no_failure_and_excuses_nothing_else() {
         let s = Sandbox::project();
         call(&s, "hipInit", Some("amdhip64"));
-        s.run("capture-runtime").ok();
+        let check =
+            serde_json::json!({"method": "loader", "loaded": false, "excused": ["libamdhip64.so"]});
+        assert_eq!(s.run("capture-runtime --json").ok().json()["loadCheck"], check);
+        s.copy("sdk/libamdhip64.so", "delivered/rocm/lib/libamdhip64.so.7");
+        s.run("capture-runtime")
+            .fails(&["needs libamdhip64.so, but the runtime bundles libamdhip64.so.7"]);
         call(&s, "LLVMNotLinked", None);
         s.run("capture-runtime --runtime build/capture-1/runtime")
             .fails(&["1 symbol that nothing supplies: LLVMNotLinked"]);

@@ -37,12 +37,15 @@ fn builds_an_audited_copy_and_leaves_the_delivered_runtime_alone() {
     assert!(s.read("build/capture-1/cargo.log").contains("Compiling zluda"));
 
     let report = s.json("build/capture-1/build.json");
+    // Under Wine the stand-in has no build script to ask for it.
+    let llvm_config = cfg!(unix).then(|| sha256(s.bytes(s.fake("llvm/bin/llvm-config"))));
     let expected = serde_json::json!({
         "formatVersion": 1, "passed": true, "diagnosticOnly": true, "llvmRebuilt": false, "deliveredRuntimeChanged": false,
         "gpuValidation": false, "published": false, "sourceBase": null, "sourceWorkingTree": "not a git repository",
         "originalRuntimeSha256": delivered[LIBRARY], "runtimeSha256": sha256(s.bytes(copy_of_library(1))),
-        "captureSourceSha256": sha256(s.bytes(REPLAY)), "llvmConfigSha256": sha256(s.bytes(s.fake("llvm/bin/llvm-config"))),
-        "runtime": s.path("build/capture-1/runtime"), "cratesCompiled": if cfg!(windows) { 1 } else { 2 },
+        "captureSourceSha256": sha256(s.bytes(REPLAY)), "llvmConfigSha256": llvm_config,
+        "runtime": s.path("build/capture-1/runtime"), "cratesCompiled": 1,
+        "llvmUsed": false, "loadCheck": {"method": "loader", "loaded": true, "excused": []},
     });
     expected
         .as_object()
@@ -106,6 +109,42 @@ fn a_compile_error_is_shown_and_reported() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "the words are those of Linux's linker")]
+fn a_failed_build_names_its_likely_cause() {
+    let s = Sandbox::project();
+    let whole = s.read(LIB_RS);
+    let linking = |library: &str| format!("#[link(name = {library})] extern \"C\" {{}}");
+    for (line, advice) in [
+        ("pub fn newer() { std::intrinsics::abort() }".into(), "Rust is probably too old"),
+        (linking("\"hipblaslt\""), "a ROCm library is absent"),
+        (linking("\"LLVMGone\", kind = \"static\""), "the prebuilt LLVM lacks"),
+        ("pub const B: &[u8] = include_bytes!(\"gone.bc\");".into(), "a bitcode file is missing"),
+    ] {
+        s.write(LIB_RS, format!("{whole}{line}\n"));
+        s.run("capture-runtime").fails(&[advice]);
+    }
+    s.write(LIB_RS, format!("{whole}{}\n", linking("\"other\"")));
+    assert!(!s.run("capture-runtime").fails(&["-lother"]).stderr.contains("ROCm"));
+}
+
+#[test]
+fn a_runtime_may_be_flat_or_absent() {
+    let s = Sandbox::project();
+    s.run("capture-runtime --runtime delivered/zluda").ok();
+    assert_eq!(s.load(&copy_of_library(1).replace("zluda/", "")), "328 0");
+
+    s.remove("delivered");
+    s.write("notes.txt", "data\n");
+    s.append("xtask.toml", "companions = ['notes.txt']\n");
+    let report = s.run("capture-runtime --bare --json").ok().json();
+    assert!(report["deliveredRuntime"].is_null() && report["originalRuntimeSha256"].is_null());
+    assert_eq!(s.load(&copy_of_library(2)), "328 0");
+    assert_eq!(s.read("build/capture-2/runtime/zluda/notes.txt"), "data\n");
+    s.run("verify-runtime build/capture-2").ok();
+    s.run("capture-runtime --bare --runtime build/capture-2/runtime").exits(2);
+}
+
+#[test]
 fn an_edit_with_an_old_mtime_is_built_even_in_another_package() {
     let s = Sandbox::project();
     s.write(
@@ -121,9 +160,7 @@ fn an_edit_with_an_old_mtime_is_built_even_in_another_package() {
         (2, REPLAY, "+ 0", "+ 1", "329 0"),
         (3, "external/sizes/src/lib.rs", "= 0", "= 5", "334 0"),
     ] {
-        let before = s.mtime(file);
-        s.edit(file, old, new);
-        s.set_mtime(file, before);
+        s.edit_backdated(file, old, new);
         s.run("capture-runtime").ok();
         assert_eq!(s.load(&copy_of_library(number)), expected);
     }
@@ -181,7 +218,10 @@ fn fails_if_an_input_changes_during_the_build() {
         ("delivered/data/notes.txt", "the delivered runtime changed", "notes.txt"),
     ];
     for (at, (file, what, name)) in cases.into_iter().enumerate() {
-        s.xtask("capture-runtime").env("FAKE_EDIT", s.path(file)).run().fails(&[what, name]);
+        s.xtask("capture-runtime --clean")
+            .env("FAKE_EDIT", s.path(file))
+            .run()
+            .fails(&[what, name]);
         let report = s.assert_failed(&format!("build/capture-{}", at + 1), what);
         assert_eq!(
             (&report["llvmRebuilt"], &report["deliveredRuntimeChanged"]),
@@ -225,7 +265,7 @@ fn a_timeout_a_signal_or_a_kill_leaves_no_process_and_no_runtime() {
         let mut run = s.xtask(arguments).env("FAKE_LINGER", s.path("alive")).start();
         wait_until("the compiler hangs", || s.exists("alive.held"));
         let why = match *ending {
-            "timeout" => "timed out",
+            "timeout" => "a rerun continues",
             "kill" => run.kill().map(|()| "killed").unwrap(),
             signal => {
                 s.command("sh", "-c").arg(format!("kill -s {signal} {}", run.id())).run().ok();
@@ -287,7 +327,10 @@ fn replaces_both_names_when_both_are_files() {
 #[ignore = "needs Debian's llvm-22-dev"]
 fn links_a_real_prebuilt_llvm() {
     let s = Sandbox::project();
-    s.run("capture-runtime --llvm /usr/lib/llvm-22").ok();
+    assert_eq!(
+        s.run("capture-runtime --json --llvm /usr/lib/llvm-22").ok().json()["llvmUsed"],
+        true
+    );
     assert_eq!(s.load(&copy_of_library(1)), "328 22");
 }
 

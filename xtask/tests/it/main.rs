@@ -1,7 +1,13 @@
 //! The tasks as users run them. A test that needs more than Rust, git, a C compiler and Python
 //! is ignored with its reason; `.ci/run` runs those too.
 
+#[cfg(unix)]
+mod bitcode;
+#[cfg(unix)]
+mod build_llvm;
 mod capture_audit;
+#[cfg(unix)]
+mod capture_freshness;
 mod capture_runtime;
 mod compile_module;
 mod faults;

@@ -13,6 +13,7 @@ fn reports_every_problem_at_once_before_any_output_exists() {
     s.write(&format!("{SOURCE}/ptx/lib/zluda_ptx_impl.bc"), POINTER);
     s.edit(&format!("{SOURCE}/zluda/Cargo.toml"), "0.0.0", "0.0.1");
     s.remove("llvm");
+    s.append(LIB_RS, "pub const LLVM: &str = \"ZLUDA_LLVM_BUILD_DIR\";\n");
     s.remove(&format!("delivered/{LIBRARY}"));
     s.set("linker", "no-such-linker");
     s.append("xtask.toml", "companions = ['libunwind.dll']\n");
@@ -29,6 +30,46 @@ fn reports_every_problem_at_once_before_any_output_exists() {
     for task in ["capture-runtime", "capture-runtime --dry-run", "doctor capture"] {
         s.refuses(task, &words);
     }
+}
+
+#[test]
+fn the_marker_is_a_setting_and_its_advice_fits_the_patches() {
+    let s = Sandbox::project();
+    let settings = s.read("xtask.toml");
+    let marker = |arm: &str| s.write("xtask.toml", format!("{settings}marker = '{arm}'\n"));
+    marker(r#""scale" => Some(13)"#);
+    s.refuses("capture-runtime", &["marker", "Some(12)"]);
+    marker(r#""other" => Some(1)"#);
+    s.refuses("capture-runtime", &["no pending patch adds it", "`marker`"]);
+    marker("scale");
+    s.refuses("capture-runtime", &["the setting `marker`", "not one match arm"]);
+    marker(r#""scale" => Some(12)"#);
+    s.run("capture-runtime").ok();
+
+    s.copy(REPLAY, &REPLAY.replace("d4r_replay", "other"));
+    s.edit(LIB_RS, "impl/d4r_replay.rs", "impl/other.rs");
+    s.run("capture-runtime").fails(&["d4r_replay.rs` was not compiled"]);
+    s.remove(REPLAY);
+    marker("");
+    assert!(s.run("capture-runtime --json").ok().json()["captureSourceSha256"].is_null());
+}
+
+#[test]
+fn a_pointer_for_a_dll_stops_only_a_windows_build() {
+    let s = Sandbox::project();
+    s.write(&format!("{SOURCE}/zluda/bin/hybrid.dll"), POINTER);
+    s.run("doctor capture").exits(i32::from(cfg!(windows)));
+    s.run(&format!("doctor capture --target {WINDOWS}")).fails(&["hybrid.dll"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_name_that_is_not_utf8_is_passed_over_with_a_warning() {
+    use std::os::unix::ffi::OsStrExt;
+    let s = Sandbox::project();
+    let name = std::ffi::OsStr::from_bytes(b"notiz-\xe4.txt");
+    std::fs::write(s.path(SOURCE).as_std_path().join(name), "").unwrap();
+    s.run("capture-runtime").ok().says(&["notiz-", "rename it"]);
 }
 
 #[test]

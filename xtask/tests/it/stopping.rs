@@ -1,5 +1,6 @@
 //! An interrupt ends the children, removes scratch files and keeps finished work, in every task.
 
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use crate::support::modules::*;
@@ -13,6 +14,13 @@ fn signal(child: &Child, signal: i32) {
 /// Interrupts the command once `is_busy`, and checks that it says so and leaves no scratch file.
 fn interrupt(s: &Sandbox, command: &mut Command, number: i32, is_busy: impl Fn() -> bool) {
     std::fs::create_dir_all(s.path("tmp")).unwrap();
+    // SAFETY: `signal` may be called after a fork. This undoes a `nohup` around the tests.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGHUP, libc::SIG_DFL);
+            Ok(())
+        })
+    };
     let mut child = command.arg("--json").env("TMPDIR", s.path("tmp")).start();
     let _open_input = child.stdin.take();
     wait_until("the task is busy", is_busy);

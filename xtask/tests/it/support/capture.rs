@@ -16,6 +16,14 @@ const MARKER_ARM: &str =
 /// Turns off the `.tools` layout, so that the Rust on PATH is used.
 const OWN_TOOLS: &str = "rust = ''\nmingw = ''\ncargo-home = ''\n";
 
+/// The packages in cargo's `Compiling` lines, in name order.
+#[cfg(unix)]
+pub fn compiled(said: &str) -> String {
+    let names =
+        said.lines().filter_map(|line| line.strip_prefix("   Compiling ")?.split(' ').next());
+    Vec::from_iter(std::collections::BTreeSet::from_iter(names)).join(" ")
+}
+
 impl Sandbox {
     /// With the stand-in source, unpatched, and the capture patch.
     pub fn source() -> Self {
@@ -48,6 +56,49 @@ impl Sandbox {
             format!("runtime = 'delivered'\nllvm = 'llvm'\n{OWN_TOOLS}{rustflags}"),
         );
         sandbox
+    }
+
+    /// A committed source with ZLUDA's shape, in which each package adds a 0 to the marker's size.
+    #[cfg(unix)]
+    pub fn shaped() -> Self {
+        let s = Self::project();
+        s.copy(sample("zluda-shape"), SOURCE);
+        let sum = "size as i32 + ptx::NUMBER + solver_sys::number() + zluda_macros::number!() + 0";
+        s.edit(REPLAY, "size as i32", sum);
+        s.command("cargo", "generate-lockfile --offline").current_dir(s.path(SOURCE)).run().ok();
+        for step in ["init -q", "add -A", "commit -qm base"] {
+            s.git(&format!("-C {SOURCE} {step}"));
+        }
+        s.prebuild_llvm(7);
+        s
+    }
+
+    #[cfg(unix)]
+    pub fn prebuild_llvm(&self, version: u32) {
+        self.write(
+            "core.c",
+            format!("void LLVMGetVersion(unsigned *major) {{ *major = {version}; }}\n"),
+        );
+        self.write("llvm/lib/libLLVMCore.a", "!<arch>\n");
+        self.command("cc", "-c -fPIC core.c").run().ok();
+        self.command("ar", "rc llvm/lib/libLLVMCore.a core.o").run().ok();
+    }
+
+    /// Captures. Returns what the library gives, and the packages that were compiled for it.
+    #[cfg(unix)]
+    #[track_caller]
+    pub fn capture(&self, arguments: &str) -> (String, String) {
+        let outcome = self.run(&format!("capture-runtime --json {arguments}")).ok();
+        let library = format!("{}/{LIBRARY}", outcome.json()["runtime"].as_str().unwrap());
+        (self.load(&library), compiled(&outcome.stderr))
+    }
+
+    /// Edits a file as unpacking an archive does, which leaves it with an old mtime.
+    #[track_caller]
+    pub fn edit_backdated(&self, name: &str, old: &str, new: &str) {
+        let before = self.mtime(name);
+        self.edit(name, old, new);
+        self.set_mtime(name, before);
     }
 
     pub fn add_marker(&self) {

@@ -1,0 +1,8 @@
+extern "C" {
+    fn solve() -> i32;
+}
+
+pub fn number() -> i32 {
+    // SAFETY: it only returns a constant.
+    unsafe { solve() }
+}

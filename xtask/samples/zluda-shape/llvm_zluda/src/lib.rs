@@ -1,0 +1,1 @@
+//! It only links LLVM.

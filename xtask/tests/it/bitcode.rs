@@ -1,0 +1,61 @@
+//! The bitcode in `ptx/lib`, and the `bitcode` setting.
+
+use std::time::{Duration, SystemTime};
+
+use crate::support::capture::*;
+use crate::support::*;
+
+const HELPERS: &str = "external/ZLUDA/ptx/lib/zluda_ptx_impl.cpp";
+const BITCODE: &str = "external/ZLUDA/ptx/lib/zluda_ptx_impl.bc";
+/// Carries the helpers' digit over into the bitcode.
+const COMPILE: &str = "cd \"$ZLUDA_SOURCE_ROOT/ptx/lib\"\necho \"$1$(tr -cd 0-9 < zluda_ptx_impl.cpp)\" > zluda_ptx_impl.bc\n";
+
+#[test]
+fn without_a_program_old_bitcode_is_a_warning() {
+    let s = Sandbox::shaped();
+    let warns = |task| s.run(task).ok().stderr.contains("older than its source");
+    // A checkout writes its files in any order.
+    s.set_mtime(BITCODE, s.mtime(HELPERS) - Duration::from_millis(500));
+    assert!(!warns("capture-runtime --dry-run"));
+    s.edit_backdated(HELPERS, "0", "1");
+    assert!(
+        warns("capture-runtime --dry-run") && warns("capture-runtime") && warns("capture-runtime")
+    );
+    s.write(BITCODE, "BC1");
+    assert!(!warns("capture-runtime"));
+    s.edit_backdated(HELPERS, "1", "2");
+    assert!(warns("capture-runtime"));
+}
+
+#[test]
+fn the_program_runs_when_the_helpers_have_changed_and_only_then() {
+    let s = Sandbox::shaped();
+    s.append("xtask.toml", "bitcode = ['sh', 'make bitcode.sh', 'BC']\n");
+    s.write("make bitcode.sh", format!("echo ran >> runs\n{COMPILE}"));
+    s.write("runs", "");
+    let capture = || (s.capture("").0, s.read("runs").lines().count());
+    assert_eq!(capture(), ("328 7".into(), 0));
+    s.edit_backdated(HELPERS, "0", "1");
+    s.run("capture-runtime --dry-run").ok();
+    assert_eq!([capture(), capture()], [("329 7".into(), 1), ("329 7".into(), 1)]);
+    s.set_mtime(HELPERS, SystemTime::now() + Duration::from_secs(60));
+    assert_eq!(capture().1, 1);
+    s.remove(BITCODE);
+    assert_eq!(capture(), ("329 7".into(), 2));
+}
+
+#[test]
+fn a_program_that_fails_or_does_nothing_fails_the_capture_until_it_works() {
+    let s = Sandbox::shaped();
+    s.append("xtask.toml", "bitcode = ['sh', 'make.sh', 'BC']\n");
+    s.edit(HELPERS, "0", "1");
+    s.write("make.sh", "");
+    s.run("capture-runtime").fails(&["wrote no .bc"]);
+    s.write("make.sh", format!("echo BC9 > {BITCODE}; echo no ROCm here >&2; exit 1"));
+    s.run("capture-runtime").fails(&["no ROCm here", "bitcode.log"]);
+    s.assert_failed("build/capture-2", "the bitcode was not rebuilt");
+    s.write("make.sh", COMPILE);
+    assert_eq!(s.capture("").0, "329 7");
+    s.edit("xtask.toml", "'sh'", "'no-such-program'");
+    s.refuses("capture-runtime", &["no-such-program", "`bitcode`"]);
+}

@@ -1,0 +1,76 @@
+//! `build-llvm`, on real cmake and ninja and a tiny project in LLVM's place.
+
+use crate::support::capture::*;
+use crate::support::*;
+
+const CORE: &str = "external/ZLUDA/ext/llvm-project/llvm/core.c";
+
+#[test]
+#[ignore = "needs cmake and ninja"]
+fn leads_from_a_clone_to_a_runtime_and_builds_once() {
+    let s = Sandbox::shaped();
+    s.write("xtask.toml", "");
+    s.refuses("capture-runtime --bare", &["cargo xtask build-llvm"]);
+    s.run("build-llvm --jobs 2").ok().says(&["Building C object", "built: LLVM 7.0.0"]);
+    assert!(
+        s.exists("build/zluda-llvm/bin/llvm-as") && s.exists("build/zluda-llvm/lib/liblldELF.a")
+    );
+    assert!(
+        s.read("build/zluda-llvm/CMakeCache.txt").contains("LLVM_TARGETS_TO_BUILD:STRING=AMDGPU")
+    );
+    assert!(s.read("build/zluda-llvm/xtask-build.log").contains("Linking"));
+    assert_eq!(s.capture("--bare").0, "328 7");
+    assert_eq!(s.run("build-llvm --json").ok().json()["upToDate"], true);
+    assert_eq!(s.capture("--bare").1, "");
+
+    s.edit(CORE, "= 7", "= eight");
+    s.run("build-llvm").fails(&["eight", "xtask-build.log"]);
+    s.edit(CORE, "eight", "8");
+    s.run("build-llvm").ok();
+    assert_eq!(s.capture("--bare").0, "328 8");
+}
+
+#[test]
+#[ignore = "needs cmake and ninja"]
+fn uses_the_captures_tools_and_continues_after_an_interrupt() {
+    let s = Sandbox::shaped();
+    let wait = format!(
+        "case \"$*\" in *lldELF*) [ -e {0} ] || {{ touch {0}; sleep 100; }};; esac",
+        s.path("busy")
+    );
+    s.write(
+        "wrapper.txt",
+        format!(
+            "#!/bin/sh\n[ $1 = --version ] && exit\necho \"$*\" >> $FAKE_LOG\n{wait}\nexec \"$@\"\n"
+        ),
+    );
+    s.command("install", "wrapper.txt wrapper").run().ok();
+    s.write("xtask.toml", "wrapper = './wrapper'\ncc = 'gcc'\n");
+    let run = s.xtask("build-llvm --jobs 1").start();
+    wait_until("it compiles", || s.exists("busy"));
+    s.command("kill", &format!("-s INT {}", run.id())).run().ok();
+    Outcome::of(run).fails(&["interrupted"]);
+    s.run("build-llvm").ok();
+    let compiles = |target: &str| {
+        let is_it = |line: &&String| {
+            line.contains(&format!("/{target}.dir/"))
+                && line.split(' ').next().unwrap().ends_with("/gcc")
+        };
+        s.logged().iter().filter(is_it).count()
+    };
+    assert_eq!([compiles("llvm-config"), compiles("lldELF")], [1, 2]);
+}
+
+#[test]
+#[ignore = "needs cmake and ninja"]
+fn builds_in_no_folder_that_is_not_a_build_of_this_source() {
+    let s = Sandbox::shaped();
+    s.refuses("build-llvm", &["is not empty", "--llvm"]);
+    s.copy(format!("{SOURCE}/ext/llvm-project/llvm"), "other");
+    s.command("cmake", "-S other -B other-build -G Ninja").run().ok();
+    s.refuses("build-llvm --llvm other-build", &["is a cmake build of", "/other`"]);
+    s.command("cmake", &format!("-S {SOURCE}/ext/llvm-project/llvm -B by-hand")).run().ok();
+    s.run("build-llvm --llvm by-hand").ok().says(&["built"]);
+    s.remove(&format!("{SOURCE}/ext/llvm-project"));
+    s.refuses("build-llvm --llvm new", &["git submodule update"]);
+}
