@@ -45,8 +45,31 @@ pub fn exercise(parser: &str, bytes: &[u8]) {
             assert_eq!(line_ends::to_lf(&line_ends::to_crlf(bytes)), bytes);
         }
         "patch" => {
-            let patch = patch::as_git_wrote_it(bytes).unwrap_or_default();
-            patch::commits(&patch).into_iter().for_each(|commit| _ = patch::lacks_prefixes(commit));
+            let text = patch::as_git_wrote_it(bytes).unwrap_or_default();
+            for patch in patch::commits(&text).into_iter().flat_map(patch::parse) {
+                let _ = (patch.is_cover_letter(), patch.with_changes(b""));
+                for change in patch.changes {
+                    // The record keeps a change by its text alone.
+                    assert!(patch::parse(&change.text).is_ok_and(|again| again.changes.len() == 1));
+                    let file: Vec<u8> = change
+                        .hunks()
+                        .iter()
+                        .flat_map(|hunk| hunk.all_lines())
+                        .flatten()
+                        .copied()
+                        .collect();
+                    for direction in
+                        [patch::hunk::Direction::Forward, patch::hunk::Direction::Reverse]
+                    {
+                        if let Ok(placed) = patch::hunk::apply(change.hunks(), &file, direction) {
+                            assert_eq!(
+                                patch::merge::merge(&file, &file, &placed.text),
+                                Some(placed.text)
+                            );
+                        }
+                    }
+                }
+            }
         }
         "names" => {
             let _ = (

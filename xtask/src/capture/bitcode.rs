@@ -16,7 +16,7 @@ use super::source::{self, BITCODE_FOLDER, MAIN_BITCODE};
 use super::walk;
 use crate::formats::digest::Sha256;
 use crate::host::stamp::modified;
-use crate::host::{files, process, stage};
+use crate::host::{files, git, process, stage};
 use crate::ui;
 
 const FORMAT_VERSION: u32 = 1;
@@ -91,7 +91,7 @@ impl State {
     /// For bitcode that we did not see made, git and the mtimes must tell.
     fn newer_helper(&self, source: &Utf8Path) -> Option<&Utf8PathBuf> {
         let oldest = self.bitcode.values().map(|(_, modified)| *modified).min()?;
-        let edited = source::git_changes(source, source, BITCODE_FOLDER).unwrap_or_default();
+        let edited = git::changes(source, BITCODE_FOLDER).unwrap_or_default();
         let is_edited = |file: &Utf8PathBuf| edited.keys().any(|name| source.join(name) == *file);
         let is_as_committed = !self.bitcode.keys().any(is_edited) && !edited.is_empty();
         self.helpers.keys().find(|helper| {

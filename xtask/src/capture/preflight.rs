@@ -13,7 +13,7 @@ use super::walk::Walk;
 use super::{bitcode, llvm, source};
 use crate::host::problems::Problems;
 use crate::host::{files, numbered, os, paths};
-use crate::patches::{self, Goal, PatchStatus, State};
+use crate::patches::{self, PatchStatus, State};
 use crate::ui;
 
 /// A release build of ZLUDA takes some gigabytes.
@@ -40,7 +40,10 @@ pub fn check(settings: &Settings, problems: &mut Problems) -> Result<Preflight> 
         problems.add(format!("there is no ZLUDA source at `{source}`: it has no Cargo.toml\nput your patched ZLUDA there, or pass --source DIR"));
     } else if let Some(walk) = problems.check(Walk::of_source(settings)) {
         patches = patch_states(settings);
-        let is_any_pending = patches.iter().flatten().any(|patch| patch.state == State::Pending);
+        let is_any_pending = patches
+            .iter()
+            .flatten()
+            .any(|patch| matches!(patch.state, State::Pending | State::Revised));
         problems.check(source::check_marker(settings, is_any_pending));
         source::check_files(settings, &walk, problems);
         problems.check(bitcode::check(settings, &environment));
@@ -92,11 +95,18 @@ fn find_usable_llvm(
     Ok(None)
 }
 
+/// A patch counts as applied only if all of it is in the source, as it is written now.
 pub fn patch_states(settings: &Settings) -> Option<Vec<PatchStatus>> {
-    let patches = patches::run(&settings.root, &settings.source, Goal::Look);
-    let patches = patches
+    let status = patches::status(&settings.patches);
+    let mut patches = status
         .map_err(|error| ui::warn(format!("the state of the patches is unknown: {error:#}")))
-        .ok()?;
+        .ok()?
+        .patches;
+    for patch in
+        patches.iter_mut().filter(|patch| patch.state == State::Applied && patch.overwritten)
+    {
+        patch.state = State::Edited;
+    }
     let absent: Vec<_> = patches
         .iter()
         .filter(|patch| patch.state != State::Applied)

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use crate::formats::rust_source::Arm;
 use crate::host::os::IS_WINDOWS;
 use crate::host::{files, paths, project};
+use crate::patches::Places;
 
 const FORMAT_VERSION: u32 = 1;
 pub const MOST_JOBS: u8 = 8;
@@ -43,6 +44,9 @@ pub struct SettingsFile {
     pub companions: Option<Vec<Utf8PathBuf>>,
     pub marker: Option<String>,
     pub bitcode: Vec<String>,
+    pub patches: Option<Utf8PathBuf>,
+    pub llvm_patches: Option<Utf8PathBuf>,
+    pub base: Option<String>,
     pub env: BTreeMap<String, String>,
 }
 
@@ -117,6 +121,7 @@ pub struct Settings {
     pub marker: Option<Arm>,
     /// The program that rebuilds the bitcode, and its arguments.
     pub bitcode: Option<(Utf8PathBuf, Vec<String>)>,
+    pub patches: Places,
     pub env: BTreeMap<String, String>,
 }
 
@@ -173,11 +178,22 @@ impl Settings {
         let marker = given.marker.unwrap_or(MARKER.into());
         let source =
             place(given.source, "external/ZLUDA")?.context("the setting `source` is empty")?;
+        // Cargo reports its packages by their real paths.
+        let source = paths::resolve(&source).unwrap_or(source);
+        let patches = Places {
+            root: root.clone(),
+            source: source.clone(),
+            patches: place(given.patches, project::PATCH_FOLDER)?
+                .context("the setting `patches` is empty")?,
+            llvm_patches: place(given.llvm_patches, "")?,
+            base: given.base.map(|base| base.trim().to_string()).filter(|base| !base.is_empty()),
+            rebuilds_bitcode: !given.bitcode.is_empty(),
+        };
         let mut bitcode = given.bitcode.into_iter();
         Ok(Self {
             runtime: place(given.runtime, "")?,
-            // Cargo reports its packages by their real paths.
-            source: paths::resolve(&source).unwrap_or(source),
+            source,
+            patches,
             marker: match marker.trim() {
                 "" => None,
                 arm => Some(arm.parse().context("the setting `marker`")?),

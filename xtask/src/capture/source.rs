@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use xshell::cmd;
 
 use super::fingerprint::name_from;
 use super::settings::Settings;
@@ -31,11 +30,8 @@ pub fn check_files(settings: &Settings, walk: &Walk, problems: &mut Problems) {
     };
     problems.check(check_not_lfs_pointers(walk.files.keys().filter(is_needed), source));
 
-    let submodules = files::read_text(&source.join(".gitmodules"), files::MIB).unwrap_or_default();
-    let settings = submodules.lines().filter_map(|line| line.split_once('='));
-    for folder in settings.filter(|(key, _)| key.trim() == "path").map(|(_, folder)| folder.trim())
-    {
-        if files::list(&source.join(folder)).unwrap_or_default().is_empty() {
+    for folder in git::submodules(source) {
+        if files::list(&source.join(&folder)).unwrap_or_default().is_empty() {
             ui::warn(format!(
                 "the submodule {folder} is empty; if the build needs it, run `git submodule update --init {folder}`"
             ));
@@ -49,13 +45,14 @@ pub fn check_marker(settings: &Settings, has_pending_patches: bool) -> Result<()
     let otherwise = "set `marker` in xtask.toml to the arm that you need, or to '' for none";
     ensure!(
         path.is_file(),
-        "the source lacks {REPLAY_FILE}\nput the d4r project's ZLUDA series into zluda-patches/ and run `cargo xtask patches apply`, or {otherwise}"
+        "the source lacks {REPLAY_FILE}\nput the d4r project's ZLUDA series into `{}` and run `cargo xtask patches apply`, or {otherwise}",
+        settings.patches.patches
     );
     let remedy = if has_pending_patches {
         "run `cargo xtask patches apply`".into()
     } else {
         format!(
-            "no pending patch adds it: put the capture patch into zluda-patches/ and apply it, or {otherwise}"
+            "no pending patch adds it: add the capture patch to the series and apply it, or {otherwise}"
         )
     };
     match rust_source::judge(&files::read_text(&path, 16 * files::MIB)?, "parameter_size", arm) {
@@ -100,10 +97,15 @@ pub fn git_state(source: &Utf8Path, repositories: &[Utf8PathBuf]) -> GitState {
     if !source.join(".git").exists() {
         return GitState { base: None, changes: None, in_words: "not a git repository".into() };
     }
-    let inside = repositories.iter().filter(|repository| repository.starts_with(source));
-    let changes: Result<Vec<_>> =
-        inside.map(|repository| git_changes(source, repository, ".")).collect();
-    let changes = changes.map(|changes| BTreeMap::from_iter(changes.into_iter().flatten()));
+    let list = || -> Result<BTreeMap<String, String>> {
+        let mut changes = BTreeMap::new();
+        for repository in repositories.iter().filter(|repository| repository.starts_with(source)) {
+            let own = git::changes(repository, ".")?.into_iter();
+            changes.extend(own.map(|(file, how)| (name_from(source, &repository.join(file)), how)));
+        }
+        Ok(changes)
+    };
+    let changes = list();
     let in_words = match &changes {
         Ok(changes) if changes.is_empty() => "clean".into(),
         Ok(changes) => {
@@ -112,23 +114,5 @@ pub fn git_state(source: &Utf8Path, repositories: &[Utf8PathBuf]) -> GitState {
         }
         Err(error) => format!("unknown: {error:#}"),
     };
-    let base = git::shell(source).and_then(|sh| git::read(cmd!(sh, "git rev-parse --verify HEAD")));
-    GitState { base: base.ok(), changes: changes.ok(), in_words }
-}
-
-/// What differs from the commit in `part` of one repository, by names that start at `source`.
-pub fn git_changes(
-    source: &Utf8Path,
-    repository: &Utf8Path,
-    part: &str,
-) -> Result<BTreeMap<String, String>> {
-    let sh = git::shell(repository)?;
-    let status = git::read(cmd!(
-        sh,
-        "git status --porcelain -z --no-renames --untracked-files=all --ignore-submodules=dirty -- {part}"
-    ))?;
-    let entries = status.split_terminator('\0').filter_map(|entry| entry.split_at_checked(3));
-    Ok(entries
-        .map(|(how, file)| (name_from(source, &repository.join(file)), how.trim().into()))
-        .collect())
+    GitState { base: git::commit(source, "HEAD"), changes: changes.ok(), in_words }
 }

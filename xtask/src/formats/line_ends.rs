@@ -6,7 +6,7 @@ pub fn has_crlf(bytes: &[u8]) -> bool {
 
 /// Whether this is text in which every line ends in CRLF, so that `to_lf` can be undone exactly.
 pub fn is_all_crlf(bytes: &[u8]) -> bool {
-    is_text(bytes) && to_crlf(&to_lf(bytes)) == bytes
+    is_text(bytes) && memchr::memchr_iter(b'\n', bytes).all(|at| bytes[..at].ends_with(b"\r"))
 }
 
 /// Whether this looks like text: it has a line end and no NUL.

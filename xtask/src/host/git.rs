@@ -2,12 +2,14 @@
 //!
 //! Write the command with `cmd!` in the [`shell`] of that folder, and run it with [`read`].
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
-use camino::Utf8Path;
-use xshell::{Cmd, Shell};
+use camino::{Utf8Path, Utf8PathBuf};
+use xshell::{Cmd, Shell, cmd};
 
 use super::process::{self, Output};
-use super::programs;
+use super::{files, programs};
 
 /// A git hook or alias leaves these set for its own repository.
 const LEAKED: [&str; 6] = [
@@ -40,6 +42,42 @@ pub fn read(command: Cmd<'_>) -> Result<String> {
 /// What the command prints, whether it succeeds or not.
 pub fn output(command: Cmd<'_>) -> Result<Output> {
     process::output(without_leaks(command), process::SHORT)
+}
+
+/// Like `read`, with another index than the repository's own.
+pub fn read_with_index(command: Cmd<'_>, index: &Utf8Path) -> Result<String> {
+    process::read(without_leaks(command).env("GIT_INDEX_FILE", index))
+}
+
+/// The commit that `name` stands for, if `repository` is one and has it.
+pub fn commit(repository: &Utf8Path, name: &str) -> Option<String> {
+    let sh = repository.join(".git").exists().then(|| shell(repository))?.ok()?;
+    let name = format!("{name}^{{commit}}");
+    read(cmd!(sh, "git rev-parse --verify --end-of-options {name}")).ok()
+}
+
+/// Each file in `part` that differs from the commit, with git's letters for how. It does not look
+/// inside submodules.
+pub fn changes(repository: &Utf8Path, part: &str) -> Result<BTreeMap<String, String>> {
+    let sh = shell(repository)?;
+    let status = read(cmd!(
+        sh,
+        "git status --porcelain -z --no-renames --untracked-files=all --ignore-submodules=dirty -- {part}"
+    ))?;
+    let entries = status.split_terminator('\0').filter_map(|entry| entry.split_at_checked(3));
+    Ok(entries.map(|(how, file)| (file.into(), how.trim().into())).collect())
+}
+
+/// The folders that `.gitmodules` names.
+pub fn submodules(repository: &Utf8Path) -> Vec<Utf8PathBuf> {
+    let text = files::read_text(&repository.join(".gitmodules"), files::MIB).unwrap_or_default();
+    let settings = text.lines().filter_map(|line| line.split_once('='));
+    let folders = settings
+        .filter(|(key, _)| key.trim() == "path")
+        .map(|(_, folder)| Utf8PathBuf::from(folder.trim()));
+    folders
+        .filter(|folder| folder.is_relative() && folder.iter().all(|part| part != ".."))
+        .collect()
 }
 
 fn without_leaks(command: Cmd<'_>) -> Cmd<'_> {

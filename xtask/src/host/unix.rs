@@ -74,6 +74,16 @@ pub fn is_executable(permissions: &Permissions) -> bool {
     permissions.mode() & 0o100 != 0
 }
 
+/// Whoever may read the file may run it, or nobody.
+pub fn with_executable(permissions: Permissions, is_wanted: bool) -> Permissions {
+    let mode = permissions.mode();
+    match (is_executable(&permissions), is_wanted) {
+        (false, true) => Permissions::from_mode(mode | (mode & 0o444) >> 2),
+        (true, false) => Permissions::from_mode(mode & !0o111),
+        _ => permissions,
+    }
+}
+
 pub fn symlink(target: &Utf8Path, link: &Utf8Path, _is_folder: bool) -> io::Result<()> {
     fs_err::os::unix::fs::symlink(target, link)
 }

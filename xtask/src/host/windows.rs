@@ -56,6 +56,10 @@ pub fn is_executable(_permissions: &Permissions) -> bool {
     false
 }
 
+pub fn with_executable(permissions: Permissions, _is_wanted: bool) -> Permissions {
+    permissions
+}
+
 pub fn symlink(target: &Utf8Path, link: &Utf8Path, is_folder: bool) -> io::Result<()> {
     use fs_err::os::windows::fs::{symlink_dir, symlink_file};
     if is_folder { symlink_dir(target, link) } else { symlink_file(target, link) }

@@ -1,111 +1,177 @@
-//! The series in `zluda-patches/`, and its state in a source tree.
+//! The user's series of patches, and its state in the ZLUDA source.
 //!
-//! Nothing is recorded anywhere: the state is worked out from the tree each time, on a scratch
-//! copy of the files that the patches touch.
+//! `series` reads the patches into steps. `survey` finds which steps the source has, from our
+//! `record` or by inference. `plan` works out the files for a goal, with the user's edits kept, and
+//! writes them. Only that last part, and `save`, change anything.
 
-mod patch;
+mod disk;
+mod infer;
+mod plan;
+mod record;
+mod repository;
+pub mod save;
+mod series;
+mod stack;
+mod step;
 mod survey;
-mod workspace;
 
-use anyhow::{Result, bail, ensure};
-use camino::Utf8Path;
-use serde::Serialize;
+use std::fmt;
+
+use anyhow::{Context, Result, bail, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::{Deserialize, Serialize};
 
 use crate::formats::digest::Sha256;
 use crate::host::lock::Lock;
-use crate::host::{files, paths, project};
-use patch::{Attempt, Direction};
-use workspace::Workspace;
+use crate::host::paths;
+use crate::ui;
+pub use plan::Goal;
+use plan::Plan;
+use survey::{Scope, Survey};
 
-const MOST_PATCHES: usize = 500;
+/// The settings that concern patches.
+pub struct Places {
+    pub root: Utf8PathBuf,
+    pub source: Utf8PathBuf,
+    pub patches: Utf8PathBuf,
+    pub llvm_patches: Option<Utf8PathBuf>,
+    /// The commit that the series is for.
+    pub base: Option<String>,
+    pub rebuilds_bitcode: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Series {
+    Zluda,
+    Llvm,
+}
+
+impl Series {
+    /// Where in the source its paths start.
+    fn top(self) -> &'static Utf8Path {
+        Utf8Path::new(if self == Self::Llvm { "ext/llvm-project" } else { "" })
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PatchName {
+    series: Series,
+    pub name: String,
+}
+
+impl fmt::Display for PatchName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.name, if self.series == Series::Llvm { " (LLVM)" } else { "" })
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
     Applied,
     Pending,
+    /// The source has an earlier version of it.
+    Revised,
+    /// The source has it, and the series no longer does.
+    Removed,
     Conflict,
+    /// What a capture calls a patch that is applied but `overwritten`.
+    Edited,
 }
 
 #[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct PatchStatus {
-    pub name: String,
+    #[serde(flatten)]
+    pub name: PatchName,
     pub sha256: Sha256,
     pub state: State,
-    /// Where it does not fit.
+    /// Where it does not fit, and what to do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conflict: Option<String>,
+    /// Of the version that the source has, for a revised patch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applied_sha256: Option<Sha256>,
+    /// An edit of the user's has changed some of its lines.
+    pub overwritten: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Goal {
-    /// Changes nothing.
-    Look,
-    Apply,
-    Revert,
+#[derive(Serialize)]
+pub struct Status {
+    pub patches: Vec<PatchStatus>,
+    /// The files that the user has edited, added or removed.
+    pub edits: Vec<String>,
+}
+
+/// Changes nothing.
+pub fn status(places: &Places) -> Result<Status> {
+    let patches = series::parse(&series::read_entries(places)?, &places.source)?;
+    let survey = Survey::take(places, &patches, Scope::Quick)?;
+    if !survey.record.unfinished.is_empty() {
+        ui::warn("an `apply` or `revert` has not finished; run it again");
+    }
+    let plan = Plan::new(places, &survey, Goal::Series)?;
+    let edits = survey.edits().into_iter().map(|file| paths::with_slashes(file)).collect();
+    Ok(Status { patches: plan::statuses(&patches, &survey, &plan.conflicts)?, edits })
 }
 
 /// Brings the source to the goal, wholly or not at all. Returns the state that it had before.
-pub fn run(root: &Utf8Path, source: &Utf8Path, goal: Goal) -> Result<Vec<PatchStatus>> {
-    ensure!(
-        source.is_dir(),
-        "there is no ZLUDA source at `{source}`\nput it there, or pass --source DIR"
-    );
-    let source = paths::resolve(source)?;
-    let folder = root.join(project::PATCH_FOLDER);
-    let mut entries = if folder.exists() { files::list(&folder)? } else { Vec::new() };
-    entries.retain(|entry| {
-        !entry.name.starts_with('.') && entry.name.to_ascii_lowercase().ends_with(".patch")
-    });
-    ensure!(
-        entries.len() <= MOST_PATCHES,
-        "`{folder}` holds more than the limit of {MOST_PATCHES} patches"
-    );
-    ensure!(goal == Goal::Look || !entries.is_empty(), "there is no *.patch file in `{folder}`");
+pub fn bring_to(places: &Places, goal: Goal) -> Result<Status> {
+    let _lock = places.lock()?;
+    let patches = series::parse(&series::read_entries(places)?, &places.source)?;
+    let survey = Survey::take(places, &patches, Scope::Quick)?;
+    ensure!(!survey.groups.is_empty(), "there is no *.patch file in `{}`", places.patches);
+    let plan = Plan::new(places, &survey, goal)?;
+    if !plan.conflicts.is_empty() {
+        let conflicts: String = plan
+            .conflicts
+            .iter()
+            .map(|(patch, why)| format!("{patch}: {}\n", ui::hanging(why)))
+            .collect();
+        let what = if goal == Goal::Series {
+            "the series does not fit the source"
+        } else {
+            "the patches cannot be taken off"
+        };
+        bail!("{what}\n{conflicts}nothing was changed");
+    }
+    let edits = survey.edits().into_iter().map(|file| paths::with_slashes(file)).collect();
+    let before = Status { patches: plan::statuses(&patches, &survey, &plan.conflicts)?, edits };
+    plan.carry_out(places, &survey)?;
+    Ok(before)
+}
 
-    let lock = || Lock::acquire(&source.join(".xtask-patches-lock"), "the source");
-    let _lock = (goal != Goal::Look).then(lock).transpose()?;
-    let scratch = files::Scratch::new()?;
-    let series = patch::load_series(&entries, &source, &scratch.path)?;
-    let workspace = Workspace::new(&source, &series, &scratch.path)?;
-    let statuses = survey::survey(&series, &workspace)?;
-    if goal == Goal::Look {
-        return Ok(statuses);
+impl Places {
+    fn folders(&self) -> impl Iterator<Item = (Series, &Utf8Path)> {
+        let llvm = self.llvm_patches.as_deref().map(|folder| (Series::Llvm, folder));
+        [(Series::Zluda, &*self.patches)].into_iter().chain(llvm)
     }
 
-    let conflicts: Vec<String> = statuses
-        .iter()
-        .filter_map(|patch| Some(format!("{}: {}", patch.name, patch.conflict.as_ref()?)))
-        .collect();
-    if !conflicts.is_empty() {
-        bail!(
-            "the series does not fit the source\n{}\n\
-             nothing was changed: undo your edit of those lines, or update the patch, or move it out of `{folder}`",
-            conflicts.join("\n")
+    fn folder(&self, series: Series) -> Result<&Utf8Path> {
+        self.folders()
+            .find(|(own, _)| *own == series)
+            .map(|(_, folder)| folder)
+            .context("`llvm-patches` is not set")
+    }
+
+    pub fn check_folders(&self) -> Result<()> {
+        let source = &self.source;
+        ensure!(
+            source.is_dir(),
+            "there is no ZLUDA source at `{source}`\nput it there, or pass --source DIR"
         );
-    }
-    let wanted = if goal == Goal::Apply { State::Applied } else { State::Pending };
-    if statuses.iter().any(|patch| patch.state != wanted) {
-        // The survey ended with the whole series applied.
-        if goal == Goal::Revert {
-            workspace.reset()?;
-            for (patch, _) in series
-                .iter()
-                .zip(&statuses)
-                .rev()
-                .filter(|(_, status)| status.state == State::Applied)
-            {
-                if let Attempt::Conflict(place) =
-                    patch.apply(workspace.folder(), Direction::Reverse, &[])?
-                {
-                    bail!(
-                        "reverting {} would lose your edits of a file that it created: {place}\nnothing was changed: save those edits elsewhere and undo them",
-                        patch.name
-                    );
-                }
-            }
+        for (series, folder) in self.folders() {
+            let key = if series == Series::Llvm { "llvm-patches" } else { "patches" };
+            ensure!(
+                folder.is_dir(),
+                "there is no folder of patches at `{folder}`\nmake it, or set `{key}` in xtask.toml to yours"
+            );
         }
-        workspace.publish()?;
+        Ok(())
     }
-    Ok(statuses)
+
+    fn lock(&self) -> Result<Lock> {
+        Lock::acquire(&self.source.join(".xtask-patches-lock"), "the source")
+    }
 }

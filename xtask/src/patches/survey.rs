@@ -1,109 +1,178 @@
-//! Working out which patches a tree has.
+//! The *survey*: which steps the source has, and what it would take to have the series.
+//!
+//! Files are looked at in *groups*. A group is one file, or the files that renames and copies link,
+//! so the work grows with the patches and an edit of one file has no bearing on the others.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::patch::{Attempt, Direction, Patch};
-use super::workspace::Workspace;
-use super::{PatchStatus, State};
+use super::disk::{self, LineEnds};
+use super::infer::{self, Evidence};
+use super::record::Record;
+use super::repository::{self, Repository};
+use super::series::Patch;
+use super::stack::Stack;
+use super::step::{Step, Tree};
+use super::{Places, Series};
+use crate::ui;
 
-/// A patch's own check says nothing once a later one overlaps it. So the series is taken off
-/// from its end, which shows what was applied, and then put on again whole, which shows conflicts.
-pub fn survey(series: &[Patch], workspace: &Workspace<'_>) -> Result<Vec<PatchStatus>> {
-    let is_sound =
-        |statuses: &[PatchStatus]| statuses.iter().all(|patch| patch.state != State::Conflict);
-    let first = survey_assuming(series, series.len(), workspace)?;
-    if !is_sound(&first) {
-        // A patch that undoes part of an earlier one looks applied while neither is.
-        let suspects = (0..series.len()).rev().filter(|at| first[*at].state == State::Applied);
-        for pending_from in
-            suspects.filter(|at| first[..*at].iter().any(|patch| patch.state == State::Conflict))
+#[derive(Default)]
+pub struct Group {
+    pub files: BTreeSet<Utf8PathBuf>,
+    /// The steps of the series.
+    pub wanted: Vec<Rc<Step>>,
+    pub stack: Stack,
+    pub now: Tree,
+    /// A step that looks both applied and not.
+    pub ambiguous: Option<Rc<Step>>,
+}
+
+pub struct Survey {
+    pub groups: Vec<Group>,
+    pub record: Record,
+    pub repository: Option<Repository>,
+    pub on_disk: Tree,
+    pub line_ends: LineEnds,
+    /// The files that a killed run has not written. The groups have them as if it had.
+    pub unwritten: BTreeSet<Utf8PathBuf>,
+    /// Says so if the source is not at the commit that the series is for.
+    pub other_base: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// LLVM's submodule takes git a second, so it is left out unless a patch touches it.
+    Quick,
+    Everything,
+}
+
+impl Survey {
+    pub fn take(places: &Places, patches: &[Patch], scope: Scope) -> Result<Self> {
+        let (source, record) = (&places.source, Record::read(places)?);
+        let wanted: Vec<Rc<Step>> = patches.iter().flat_map(|patch| patch.steps.clone()).collect();
+        let steps = || wanted.iter().chain(&record.stack.steps);
+        let mut groups = into_groups(&wanted, &record);
+
+        let on_disk = disk::read_files(source, groups.iter().flat_map(|group| &group.files))?;
+        let (mut finished, mut unwritten) = (on_disk.clone(), BTreeSet::new());
+        for (name, rewrite) in &record.unfinished {
+            if on_disk.get(name) == rewrite.old.as_ref() {
+                unwritten.insert(name.clone());
+                finished.remove(name);
+                finished.extend(rewrite.new.clone().map(|file| (name.clone(), file)));
+            }
+        }
+        let line_ends = LineEnds::new(&finished, steps());
+        let now = line_ends.to_tree(finished);
+
+        let llvm = Series::Llvm.top();
+        let touches_llvm = places.llvm_patches.is_some()
+            || steps().flat_map(|step| step.files()).any(|file| file.starts_with(llvm));
+        let repository = Repository::open(source, |submodule| {
+            submodule != llvm || touches_llvm || scope == Scope::Everything
+        });
+        let other_base = places
+            .base
+            .as_ref()
+            .and_then(|base| repository::other_base(source, repository.as_ref(), base));
+        other_base.iter().for_each(ui::warn);
+        let has_moved =
+            repository.as_ref().map(|repository| &repository.commit) != record.commit.as_ref();
+
+        for group in &mut groups {
+            group.now = part(&now, &group.files);
+            group.stack.base = part(&record.stack.base, &group.files);
+            group.stack.patched = part(&record.stack.patched, &group.files);
+        }
+        // The commit is asked only about files for which the record does not answer.
+        let unclear = groups
+            .iter()
+            .filter(|group| group.stack.steps.is_empty() || group.stack.patched != group.now);
+        let unclear = unclear.flat_map(|group| &group.files).collect();
+        let committed = repository
+            .as_ref()
+            .map(|repository| repository.committed(&unclear, &on_disk))
+            .transpose()?;
+        let committed = committed.map(|committed| line_ends.to_tree(committed));
+        for group in &mut groups {
+            let committed = committed.as_ref().map(|committed| part(committed, &group.files));
+            let evidence = Evidence { now: &group.now, committed: committed.as_ref(), has_moved };
+            let recorded = (!group.stack.steps.is_empty()).then(|| group.recorded_stack(&evidence));
+            let found = infer::find_stack(recorded, &group.wanted, &evidence)?;
+            (group.stack, group.ambiguous) = (found.stack, found.ambiguous);
+        }
+        Ok(Self { groups, record, repository, on_disk, line_ends, unwritten, other_base })
+    }
+
+    /// The files that are not as the commit and the applied patches make them.
+    pub fn edits(&self) -> BTreeSet<&Utf8PathBuf> {
+        let mut edits: BTreeSet<_> =
+            self.repository.iter().flat_map(|repository| repository.changed.keys()).collect();
+        for group in &self.groups {
+            for file in &group.files {
+                if group.now.get(file) != group.stack.patched.get(file) {
+                    edits.insert(file);
+                } else if !group.stack.steps.is_empty() || self.unwritten.contains(file) {
+                    edits.remove(file);
+                }
+            }
+        }
+        edits
+    }
+}
+
+impl Group {
+    /// A new rename may have brought in a file that the record does not know.
+    fn recorded_stack(&self, evidence: &Evidence<'_>) -> Stack {
+        let mut stack = self.stack.clone();
+        let is_recorded = |file: &Utf8Path| {
+            self.stack.steps.iter().any(|step| step.files().any(|own| own == file))
+        };
+        for (name, file) in
+            evidence.committed.unwrap_or(evidence.now).iter().filter(|(name, _)| !is_recorded(name))
         {
-            let retried = survey_assuming(series, pending_from, workspace)?;
-            if is_sound(&retried) {
-                return Ok(retried);
+            stack.base.insert(name.clone(), file.clone());
+            stack.patched.insert(name.clone(), file.clone());
+        }
+        stack
+    }
+}
+
+pub fn part(tree: &Tree, names: &BTreeSet<Utf8PathBuf>) -> Tree {
+    names.iter().filter_map(|name| Some((name.clone(), tree.get(name)?.clone()))).collect()
+}
+
+/// Each group gets its files, and its steps of the series and of the record.
+fn into_groups(wanted: &[Rc<Step>], record: &Record) -> Vec<Group> {
+    // Linked files point to one another, and all in the end to the one that names their group.
+    let mut links = HashMap::<&Utf8PathBuf, &Utf8PathBuf>::new();
+    fn leader<'a>(
+        links: &HashMap<&'a Utf8PathBuf, &'a Utf8PathBuf>,
+        file: &'a Utf8PathBuf,
+    ) -> &'a Utf8PathBuf {
+        std::iter::successors(Some(file), |file| links.get(file).copied()).last().unwrap_or(file)
+    }
+    for step in wanted.iter().chain(&record.stack.steps) {
+        if let Some((old, new)) = step.old.as_ref().zip(step.new.as_ref()) {
+            let (old, new) = (leader(&links, old), leader(&links, new));
+            if old != new {
+                links.insert(new, old);
             }
         }
     }
-    Ok(first)
-}
-
-enum Found {
-    Absent,
-    /// With the files that it created and the user has edited since.
-    Applied(Vec<Utf8PathBuf>),
-    Ambiguous,
-}
-
-fn survey_assuming(
-    series: &[Patch],
-    pending_from: usize,
-    workspace: &Workspace<'_>,
-) -> Result<Vec<PatchStatus>> {
-    workspace.reset()?;
-    let tree = workspace.folder();
-    let mut found: Vec<Found> = series.iter().map(|_| Found::Absent).collect();
-    for at in (0..pending_from).rev() {
-        found[at] = take_off(&series[at], tree)?;
+    let mut groups = BTreeMap::<&Utf8PathBuf, Group>::new();
+    let recorded = record.stack.steps.iter().map(|step| (step, false));
+    for (step, is_wanted) in wanted.iter().map(|step| (step, true)).chain(recorded) {
+        let Some(file) = step.files().next() else { continue };
+        let group = groups.entry(leader(&links, file)).or_default();
+        group.files.extend(step.files().cloned());
+        (if is_wanted { &mut group.wanted } else { &mut group.stack.steps }).push(step.clone());
     }
-    let statuses = series.iter().zip(found).map(|(patch, found)| {
-        let (state, attempt) = match found {
-            Found::Absent => (State::Pending, patch.apply(tree, Direction::Forward, &[])?),
-            Found::Applied(edited) => (State::Applied, patch.apply(tree, Direction::Forward, &edited)?),
-            Found::Ambiguous => (State::Conflict, Attempt::Conflict(format!(
-                "its lines occur more than once in {}, so it looks both applied and not; export it with more context (git diff -U10)",
-                crate::ui::some_of(&patch.files)
-            ))),
-        };
-        let (state, conflict) = match attempt {
-            Attempt::Conflict(place) => (State::Conflict, Some(place)),
-            Attempt::Fits { .. } => (state, None),
-        };
-        Ok(PatchStatus { name: patch.name.clone(), sha256: patch.sha256, state, conflict })
-    });
-    statuses.collect()
-}
-
-/// Reverts the patch if it is applied.
-fn take_off(patch: &Patch, tree: &Utf8Path) -> Result<Found> {
-    let mut edited = Vec::new();
-    if let Attempt::Fits { offset: back } = patch.check(tree, Direction::Reverse)? {
-        if let Attempt::Fits { offset: forth } = patch.check(tree, Direction::Forward)? {
-            match is_applied_though_it_fits(patch, tree, back, forth) {
-                Some(true) => {}
-                Some(false) => return Ok(Found::Absent),
-                None => return Ok(Found::Ambiguous),
-            }
-        }
-    } else {
-        edited = patch.created_files(tree)?;
-        if edited.is_empty() {
-            return Ok(Found::Absent);
-        }
+    for file in record.unfinished.keys() {
+        groups.entry(leader(&links, file)).or_default().files.insert(file.clone());
     }
-    Ok(if patch.apply(tree, Direction::Reverse, &edited)?.fits() {
-        Found::Applied(edited)
-    } else {
-        Found::Absent
-    })
-}
-
-/// For a patch that fits in both directions, at these offsets. `None` if the tree cannot tell.
-fn is_applied_though_it_fits(
-    patch: &Patch,
-    tree: &Utf8Path,
-    back: i64,
-    forth: i64,
-) -> Option<bool> {
-    let at_one_place = back.abs_diff(forth) <= patch.added_lines + patch.removed_lines;
-    match (patch.added_lines, patch.removed_lines) {
-        (0, 0) => Some(patch.has_its_modes(tree)),
-        // It has context on one side only. Finding its lines says more than finding a gap.
-        (_, 0) if at_one_place => Some(true),
-        (0, _) if at_one_place => Some(false),
-        // The code repeats. Only a place that is much nearer to the stated one decides.
-        _ if back.abs() * 4 < forth.abs() => Some(true),
-        _ if forth.abs() * 4 < back.abs() => Some(false),
-        _ => None,
-    }
+    groups.into_values().collect()
 }

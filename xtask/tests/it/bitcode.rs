@@ -2,7 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::support::capture::*;
 use crate::support::*;
 
 const HELPERS: &str = "external/ZLUDA/ptx/lib/zluda_ptx_impl.cpp";

@@ -38,7 +38,7 @@ fn the_marker_is_a_setting_and_its_advice_fits_the_patches() {
     let settings = s.read("xtask.toml");
     let marker = |arm: &str| s.write("xtask.toml", format!("{settings}marker = '{arm}'\n"));
     marker(r#""scale" => Some(13)"#);
-    s.refuses("capture-runtime", &["marker", "Some(12)"]);
+    s.refuses("capture-runtime", &["marker", "(12)"]);
     marker(r#""other" => Some(1)"#);
     s.refuses("capture-runtime", &["no pending patch adds it", "`marker`"]);
     marker("scale");
