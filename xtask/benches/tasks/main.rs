@@ -9,6 +9,8 @@ mod measure;
 mod modules;
 #[cfg(unix)]
 mod packs;
+#[cfg(unix)]
+mod patches;
 
 #[cfg(not(unix))]
 fn main() {
@@ -22,7 +24,7 @@ fn main() -> anyhow::Result<()> {
     #[derive(Parser)]
     struct Arguments {
         /// Which groups to run [default: all]
-        #[arg(value_parser = ["merge", "scan", "trace", "capture", "modules", "build"])]
+        #[arg(value_parser = ["merge", "scan", "trace", "capture", "patches", "modules", "build"])]
         groups: Vec<String>,
         /// The old merge_pack.py
         #[arg(long)]
@@ -47,11 +49,12 @@ fn main() -> anyhow::Result<()> {
     let peer =
         |path: &Option<camino::Utf8PathBuf>| path.as_ref().map(|path| bench.checkout.join(path));
     type Group<'a> = (&'a str, &'a dyn Fn() -> anyhow::Result<()>);
-    let groups: [Group<'_>; 6] = [
+    let groups: [Group<'_>; 7] = [
         ("merge", &|| packs::merge(&bench, peer(&arguments.script).as_deref())),
         ("scan", &|| packs::scan(&bench)),
         ("trace", &|| packs::trace(&bench)),
         ("capture", &|| capture::capture(&bench)),
+        ("patches", &|| patches::patches(&bench)),
         ("modules", &|| {
             modules::modules(
                 &bench,

@@ -163,7 +163,7 @@ fn changes_modes_and_writes_through_no_link() {
 fn refuses_a_file_that_is_no_patch_or_leaves_the_source() {
     let s = Sandbox::source();
     for (text, words) in [
-        ("only prose\n", "No valid patches"),
+        ("only prose\n", "holds no change"),
         ("--- /dev/null\n+++ b/../x\n@@ -0,0 +1 @@\n+x\n", "../x"),
     ] {
         s.write("zluda-patches/0001-bad.patch", text);
@@ -192,6 +192,9 @@ fn code_that_repeats_is_told_apart_by_its_place_or_refused() {
         }
         if new == "y\n" {
             s.write("src/f", "//\n".repeat(5) + &s.read("src/f"));
+            s.run("patches apply --source src").ok().says(&["nothing to do"]);
+            // Only the record could tell.
+            s.remove("build");
             s.refuses("patches apply --source src", &["more than once", "-U10"]);
         }
     }

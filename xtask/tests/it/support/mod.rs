@@ -3,6 +3,7 @@
 pub mod capture;
 pub mod modules;
 pub mod packs;
+pub mod patches;
 
 use std::collections::BTreeMap;
 use std::env::consts::EXE_SUFFIX;

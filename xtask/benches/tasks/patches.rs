@@ -1,0 +1,91 @@
+//! `patches status`, beside quilt.
+
+use anyhow::Result;
+use xshell::cmd;
+
+use crate::measure::{Bench, at_most, ratio, row};
+
+const FILES: usize = 5000;
+
+pub fn patches(bench: &Bench) -> Result<()> {
+    let sh = &bench.shell;
+    let text: String =
+        (1..=300).map(|line| format!("let value_{line} = compute({line});\n")).collect();
+    let file = |number: usize| format!("d{}/f{number}.rs", number % 100);
+    let mut status = Vec::new();
+    for count in [30, 300] {
+        let (ours, theirs) = (format!("ours-{count}"), format!("quilt-{count}"));
+        sh.write_file(format!("{ours}/xtask.toml"), "source = 'src'\n")?;
+        (0..FILES)
+            .try_for_each(|number| sh.write_file(format!("{ours}/src/{}", file(number)), &text))?;
+        // Each patch has four files, and shares two of them with the next.
+        let mut list = String::new();
+        for patch in 0..count {
+            let change = |at: usize| {
+                let (name, line) = (file(2 * patch + at), 10 + 20 * at);
+                let old = |line: usize| format!("let value_{line} = compute({line});");
+                let (before, after) = (line - 1, line + 1);
+                format!(
+                    "--- a/{name}\n+++ b/{name}\n@@ -{before},3 +{before},3 @@\n {}\n-{}\n+patched({patch});\n {}\n",
+                    old(before),
+                    old(line),
+                    old(after)
+                )
+            };
+            sh.write_file(
+                format!("{ours}/zluda-patches/{patch:04}.patch"),
+                (0..4).map(change).collect::<String>(),
+            )?;
+            list += &format!("{patch:04}.patch\n");
+        }
+        sh.write_file(format!("{ours}/zluda-patches/series"), list)?;
+        cmd!(sh, "cp -a {ours}/src {theirs}").quiet().run()?;
+        cmd!(sh, "cp -a {ours}/zluda-patches {theirs}/patches").quiet().run()?;
+        // Git rereads the files that are as young as its index.
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        for step in ["init -q", "add -A", "commit -qm base"] {
+            let identity = "-c user.name=bench -c user.email=bench@example.invalid";
+            bench.time(bench.command("git", &format!("-C {ours}/src {identity} {step}")))?;
+        }
+        let xtask = |action: &str| bench.xtask(&format!("patches {action} --root {ours}"));
+        let quilt = |arguments: &str| {
+            let mut command = bench.command("quilt", &format!("--quiltrc - {arguments}"));
+            command.current_dir(bench.folder.join(&theirs));
+            command
+        };
+        row(
+            &format!("patches apply, {count} patches on {FILES} files"),
+            bench.time(xtask("apply"))?,
+            &[],
+        );
+        row("    `quilt push -a`", bench.time(quilt("push -a"))?, &[]);
+
+        let clean = bench.compare(
+            11,
+            &[&|_| Ok(xtask("status")), &|_| Ok(quilt("series -v")), &|_| Ok(quilt("diff -z"))],
+        )?;
+        for number in (0..20).chain(FILES - 10..FILES) {
+            let path = format!("{ours}/src/{}", file(number));
+            sh.write_file(
+                &path,
+                sh.read_file(&path)?.replacen("patched", "edited", 1) + "mine();\n",
+            )?;
+        }
+        let edited = bench.compare(11, &[&|_| Ok(xtask("status"))])?;
+        for (at, (work, figures)) in
+            [("  patches status", clean[0]), ("  with 30 files edited", edited[0])]
+                .into_iter()
+                .enumerate()
+        {
+            let result = match count {
+                30 => at_most(figures.seconds * 1000.0, "ms", 200.0),
+                _ => ratio(figures, status[at], "30 patches", 12.0),
+            };
+            row(work, figures, &[result]);
+            status.push(figures);
+        }
+        row("    `quilt series -v`, which reads no source", clean[1], &[]);
+        row("    `quilt diff -z`, the top patch's edits", clean[2], &[]);
+    }
+    Ok(())
+}
