@@ -11,18 +11,18 @@ use super::Pack;
 use super::kernel_index::KernelIndex;
 use crate::formats::choices;
 use crate::formats::digest::FatbinId;
-use crate::host::{files, os, paths, stage};
+use crate::host::{files, os, paths};
 use crate::ui;
 
 pub type Choices = BTreeMap<FatbinId, Utf8PathBuf>;
 
-fn read_pairs(path: &Utf8Path) -> Result<Vec<(String, String)>> {
-    choices::parse(&files::read_text(path, 16 * files::MIB)?)
-        .with_context(|| format!("`{path}` is not a choices file"))
+pub fn read(path: &Utf8Path, base: &Pack) -> Result<Choices> {
+    let pairs = choices::parse(&files::read_text(path, 16 * files::MIB)?);
+    resolve(path, pairs.with_context(|| format!("`{path}` is not a choices file"))?, base)
 }
 
-pub fn read(path: &Utf8Path, base: &Pack) -> Result<Choices> {
-    let pairs = read_pairs(path)?;
+/// `pairs` are from the file at `path`.
+pub fn resolve(path: &Utf8Path, pairs: Vec<(String, String)>, base: &Pack) -> Result<Choices> {
     let known_id = |key: &str| key.parse().ok().filter(|id| base.manifest.entries.contains_key(id));
     // Finding a kernel by name means reading every object's metadata, so a file of ids skips that.
     let has_names = pairs.iter().any(|(key, _)| known_id(key).is_none());
@@ -64,18 +64,4 @@ fn module_of_kernel(index: &KernelIndex, name: &str, base: &Pack) -> Result<Fatb
             ui::some_of(several)
         ),
     }
-}
-
-/// Fails if writing choices to `path` would replace anything but earlier choices.
-pub fn check_destination(path: &Utf8Path) -> Result<()> {
-    ensure!(
-        !files::is_present(path) || (path.is_file() && read_pairs(path).is_ok()),
-        "`{path}` exists and is not a choices file, so it will not be replaced\nchoose another name"
-    );
-    Ok(())
-}
-
-pub fn write(path: &Utf8Path, choices: &Choices) -> Result<()> {
-    check_destination(path)?;
-    stage::write_json(&paths::resolve(path)?, choices)
 }

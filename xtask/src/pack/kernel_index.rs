@@ -13,6 +13,9 @@ use crate::formats::digest::FatbinId;
 use crate::formats::kernel_name;
 use crate::host::parallel;
 
+/// d4r's Linux bridge logs only this many bytes of a name.
+const LONGEST_LOGGED: usize = 127;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KernelId {
     pub module: FatbinId,
@@ -45,6 +48,11 @@ impl KernelIndex {
         let mut index = Self { kernels: kernels.concat(), ..Self::default() };
         for kernel in &index.kernels {
             index.by_symbol.entry(kernel.symbol.clone()).or_default().push(kernel.clone());
+            if let Some(cut) =
+                kernel.symbol.get(..LONGEST_LOGGED).filter(|cut| *cut != kernel.symbol)
+            {
+                index.by_symbol.entry(cut.into()).or_default().push(kernel.clone());
+            }
             for spelling in kernel_name::spellings(&kernel.symbol) {
                 index.by_spelling.entry(spelling).or_default().push(kernel.clone());
             }

@@ -28,7 +28,8 @@ pub fn verify(folder: &Utf8Path) -> Result<Vec<Verdict>> {
     let is_pack = |entry: &files::DirEntry| {
         !entry.name.starts_with('.')
             && entry.path.is_dir()
-            && (entry.name.starts_with("gfx") || entry.path.join(MANIFEST).exists())
+            && (entry.name.starts_with("gfx") && !entry.name.ends_with(".logs")
+                || entry.path.join(MANIFEST).exists())
     };
     let packs: Vec<_> = files::list(folder)?.into_iter().filter(is_pack).collect();
     ensure!(

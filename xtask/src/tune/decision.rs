@@ -1,42 +1,17 @@
 //! Which variant each module takes. Nothing here reads or writes a file.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use camino::Utf8PathBuf;
 use serde::Serialize;
 
-use super::compare::{self, ASSUMED_DRIFT, Comparison, Outcome, RUNS_WITHOUT_CONTROLS};
 use super::estimate::mean;
-use super::measurements::Run;
-use crate::formats::digest::FatbinId;
+use super::evidence::{self, Contest, Evidence, Gain, Run};
+use super::model::ASSUMED;
+use super::record::{Fault, FaultKind};
+use crate::formats::digest::{FatbinId, Sha256};
 use crate::formats::kernel_name;
-use crate::formats::manifest::Manifest;
-use crate::pack::choices::Choices;
-use crate::pack::kernel_index::KernelId;
 use crate::ui;
-
-/// A variant and its runs.
-pub struct Candidate {
-    pub folder: Utf8PathBuf,
-    /// The modules that ran with another object than the base's.
-    different: BTreeSet<FatbinId>,
-    /// The modules that ran with the base's very object.
-    controls: BTreeSet<FatbinId>,
-    pub runs: Vec<Run>,
-}
-
-impl Candidate {
-    /// `measured` is the pack that ran, which may be the variant staged under the base's header.
-    pub fn new(folder: Utf8PathBuf, base: &Manifest, measured: &Manifest) -> Self {
-        let shared = base
-            .modules()
-            .filter_map(|(id, ours)| Some((id, measured.module(id)?.sha256 == ours.sha256)));
-        let (same, other): (Vec<_>, Vec<_>) = shared.partition(|(_, same)| *same);
-        let [controls, different] =
-            [same, other].map(|modules| modules.into_iter().map(|(id, _)| id).collect());
-        Self { folder, different, controls, runs: Vec::new() }
-    }
-}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,9 +27,11 @@ pub struct Decision {
 #[serde(rename_all = "camelCase")]
 pub struct VariantSummary {
     pub pack: Utf8PathBuf,
+    /// The runs that timed any of its own objects.
     pub runs: usize,
+    /// The timed kernels for which it has the base's very object.
     pub control_kernels: usize,
-    /// How much slower the controls ran than with the base. It is taken out of the times.
+    /// How much slower the GPU was in those runs than in the base's. It is taken out of the times.
     pub drift_percent: Option<f64>,
 }
 
@@ -63,7 +40,7 @@ pub struct VariantSummary {
 pub struct ModuleDecision {
     pub id: FatbinId,
     pub kernels: Vec<String>,
-    /// Milliseconds per run of the base.
+    /// Milliseconds with the base, in one run of each workload.
     pub base_ms: Option<f64>,
     /// In the order of the variants.
     pub times: Vec<VariantTime>,
@@ -81,14 +58,8 @@ pub struct VariantTime {
     pub identical: bool,
     pub ms: Option<f64>,
     pub gain: Option<Gain>,
-}
-
-/// Percent of the base's cost, with a 99.7% interval.
-#[derive(Clone, Copy, Serialize)]
-pub struct Gain {
-    pub percent: f64,
-    pub low: f64,
-    pub high: f64,
+    /// Why its object cannot be used.
+    pub fault: Option<FaultKind>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -101,68 +72,60 @@ pub enum Reason {
     Identical,
     Unmeasured,
     FailedCheck,
+    Crashed,
+    /// The choices file decides.
+    Pinned,
+}
+
+impl ModuleDecision {
+    pub fn is_compared(&self) -> bool {
+        self.times.iter().any(|time| time.ms.is_some())
+    }
 }
 
 impl Decision {
-    pub fn choices(&self) -> Choices {
-        self.modules.iter().filter_map(|module| Some((module.id, module.choice.clone()?))).collect()
-    }
-
     pub fn total_ms(&self) -> f64 {
         self.modules.iter().filter_map(|module| module.base_ms).sum()
     }
 
     pub fn expected_gain_percent(&self) -> f64 {
         let switched = self.modules.iter().filter(|module| module.choice.is_some());
-        switched
-            .filter_map(|module| Some(module.gain?.percent * module.base_ms? / self.total_ms()))
-            .fold(0.0, |sum, gain| sum + gain)
-    }
-
-    pub fn return_to_base(&mut self, at_fault: &[FatbinId]) {
-        for module in self.modules.iter_mut().filter(|module| at_fault.contains(&module.id)) {
-            (module.choice, module.reason) = (None, Reason::FailedCheck);
-        }
+        let saved = switched.filter_map(|module| Some(module.gain?.percent * module.base_ms?));
+        saved.fold(0.0, |sum, saved| sum + saved) / self.total_ms()
     }
 }
 
-/// `kernels` are the base's, grouped by module.
+pub fn fit_all(workloads: &[Vec<Run>]) -> Vec<Evidence<'_>> {
+    workloads.iter().map(|runs| Evidence::new(runs, ASSUMED)).collect()
+}
+
+pub fn is_clear(gain: Gain, min_gain_percent: f64) -> bool {
+    gain.percent > min_gain_percent && gain.low > 0.0
+}
+
 pub fn decide(
-    kernels: &[KernelId],
-    base: &[Run],
-    candidates: &[Candidate],
+    contests: &[Contest],
+    workloads: &[Evidence<'_>],
+    faults: &[Fault],
     min_gain_percent: f64,
 ) -> Decision {
-    let comparisons: Vec<Comparison<'_>> = candidates
+    let mut modules: Vec<_> = contests
         .iter()
-        .map(|candidate| {
-            let controls: Vec<&KernelId> = kernels
-                .iter()
-                .filter(|kernel| candidate.controls.contains(&kernel.module))
-                .collect();
-            Comparison::new(base, &candidate.runs, &controls)
-        })
+        .map(|contest| decide_module(contest, workloads, faults, min_gain_percent))
         .collect();
-    let rivals: Vec<_> = candidates.iter().zip(&comparisons).collect();
-    let by_module = kernels.chunk_by(|a, b| a.module == b.module);
-    let mut modules: Vec<_> =
-        by_module.map(|kernels| decide_module(kernels, base, &rivals, min_gain_percent)).collect();
-    modules.sort_unstable_by(|a, b| b.base_ms.unwrap_or(0.0).total_cmp(&a.base_ms.unwrap_or(0.0)));
+    modules.sort_by(|a, b| b.base_ms.unwrap_or(0.0).total_cmp(&a.base_ms.unwrap_or(0.0)));
+    let count = contests.first().map_or(0, |contest| contest.variants.len());
+    let variants: Vec<_> = (0..count).map(|at| summarise(at, contests, workloads)).collect();
 
     let mut caveats = Vec::new();
-    for (candidate, comparison) in rivals.iter().filter(|(_, comparison)| comparison.controls == 0)
+    let lonely =
+        variants.iter().filter(|variant| variant.control_kernels == 0 && variant.runs == 1);
+    if count + 1 >= workloads.iter().map(|evidence| evidence.runs.len()).sum()
+        && lonely.clone().next().is_some()
     {
-        let consequence = if comparison.assumes_drift() {
-            format!(
-                "its intervals are widened by {}% for drift; {RUNS_WITHOUT_CONTROLS} runs of it and of the base would measure that",
-                ASSUMED_DRIFT * 100.0
-            )
-        } else {
-            "drift is judged from the scatter of the runs".into()
-        };
         caveats.push(format!(
-            "`{}` has no controls (measured modules identical to the base's), so {consequence}",
-            candidate.folder
+            "no controls (timed modules identical to the base's) and no repeats for {}, so the drift between runs is assumed and the intervals are wide",
+            ui::some_of(lonely.map(|variant| format!("`{}`", variant.pack)))
         ));
     }
     let undecided: Vec<_> = modules
@@ -176,82 +139,83 @@ pub fn decide(
             ui::some_of(undecided)
         ));
     }
-    let variants = rivals.iter().map(|(candidate, comparison)| VariantSummary {
-        pack: candidate.folder.clone(),
-        runs: candidate.runs.len(),
-        control_kernels: comparison.controls,
-        drift_percent: (comparison.controls > 0).then(|| comparison.drift().exp_m1() * 100.0),
-    });
-    Decision { variants: variants.collect(), modules, caveats }
+    Decision { variants, modules, caveats }
 }
 
 fn decide_module(
-    kernels: &[KernelId],
-    base: &[Run],
-    rivals: &[(&Candidate, &Comparison<'_>)],
+    contest: &Contest,
+    workloads: &[Evidence<'_>],
+    faults: &[Fault],
     min_gain_percent: f64,
 ) -> ModuleDecision {
-    let id = kernels[0].module;
-    // A run that lacks a kernel was filtered or cut short, and says nothing of its launches.
-    let launches: BTreeMap<&KernelId, f64> = kernels
-        .iter()
-        .filter_map(|kernel| {
-            let counts: Vec<f64> =
-                base.iter().filter_map(|run| Some(run.get(kernel)?.launches)).collect();
-            (!counts.is_empty()).then(|| (kernel, mean(&counts)))
-        })
-        .collect();
-    let launches: Vec<_> = launches.into_iter().collect();
-    let costs: Vec<f64> =
-        base.iter().filter_map(|run| Some(compare::cost(run, &launches)?.0.ln())).collect();
-    let base_ms = (!launches.is_empty() && !costs.is_empty()).then(|| mean(&costs).exp() / 1e6);
-
-    let times = rivals.iter().map(|(candidate, comparison)| {
-        let mut time = VariantTime {
-            pack: candidate.folder.clone(),
-            identical: candidate.controls.contains(&id),
-            ms: None,
-            gain: None,
-        };
-        if let Some(base_ms) = base_ms
-            && candidate.different.contains(&id)
-            && let Outcome::Ratio { log, margin } = comparison.module(&launches)
-        {
-            let percent = |log: f64| -log.min(10.0).exp_m1() * 100.0;
-            time.ms = Some(base_ms * log.exp());
-            time.gain = margin.map(|margin| Gain {
-                percent: percent(log),
-                low: percent(log + margin),
-                high: percent(log - margin),
-            });
+    let base_ms: f64 = workloads.iter().map(|evidence| evidence.base_ms(contest)).sum();
+    let times = contest.variants.iter().map(|(pack, object)| {
+        let other = object.filter(|object| *object != contest.base);
+        let ratio = other.and_then(|object| evidence::compare(workloads, &[(contest, object)]));
+        VariantTime {
+            pack: pack.clone(),
+            identical: *object == Some(contest.base),
+            ms: ratio.map(|ratio| base_ms * ratio.log.exp()),
+            gain: ratio.and_then(|ratio| ratio.gain()),
+            fault: faults.iter().find(|fault| Some(fault.object) == other).map(|fault| fault.kind),
         }
-        time
     });
     let times: Vec<VariantTime> = times.collect();
+    let has = |test: &dyn Fn(&VariantTime) -> bool| times.iter().any(test);
 
-    let is_clear = |gain: &Gain| gain.percent > min_gain_percent && gain.low > 0.0;
-    let judged = times.iter().filter_map(|time| Some((time.gain?, &time.pack)));
-    let best = judged.max_by(|(a, _), (b, _)| {
-        is_clear(a).cmp(&is_clear(b)).then(a.percent.total_cmp(&b.percent))
+    let sound = times
+        .iter()
+        .filter(|time| time.fault.is_none())
+        .filter_map(|time| Some((time.gain?, &time.pack)));
+    // Of two variants with one object, the first is taken.
+    let best = sound.rev().max_by(|(a, _), (b, _)| {
+        is_clear(*a, min_gain_percent)
+            .cmp(&is_clear(*b, min_gain_percent))
+            .then(a.percent.total_cmp(&b.percent))
     });
     let reason = match best {
-        Some((gain, _)) if is_clear(&gain) => Reason::Faster,
-        _ if times.iter().any(|time| time.ms.is_some() && time.gain.is_none()) => {
-            Reason::TooFewSamples
-        }
+        Some((gain, _)) if is_clear(gain, min_gain_percent) => Reason::Faster,
+        _ if has(&|time| time.fault == Some(FaultKind::FailedCheck)) => Reason::FailedCheck,
+        _ if has(&|time| time.fault == Some(FaultKind::Crashed)) => Reason::Crashed,
+        _ if has(&|time| time.ms.is_some() && time.gain.is_none()) => Reason::TooFewSamples,
         Some((gain, _)) if gain.percent > min_gain_percent => Reason::WithinNoise,
         Some(_) => Reason::BelowMinGain,
-        None if base_ms.is_some() && times.iter().any(|time| time.identical) => Reason::Identical,
+        None if base_ms > 0.0 && has(&|time| time.identical) => Reason::Identical,
         None => Reason::Unmeasured,
     };
     ModuleDecision {
-        id,
-        kernels: kernels.iter().map(|kernel| kernel_name::readable(&kernel.symbol)).collect(),
-        base_ms,
+        id: contest.id,
+        kernels: contest.symbols.iter().map(|symbol| kernel_name::readable(symbol)).collect(),
+        base_ms: (base_ms > 0.0).then_some(base_ms),
         choice: best.filter(|_| reason == Reason::Faster).map(|(_, pack)| pack.clone()),
         reason,
         gain: best.map(|(gain, _)| gain),
         times,
+    }
+}
+
+fn summarise(variant: usize, contests: &[Contest], workloads: &[Evidence<'_>]) -> VariantSummary {
+    let (same, other): (Vec<&Contest>, Vec<&Contest>) =
+        contests.iter().partition(|contest| contest.variants[variant].1 == Some(contest.base));
+    let own: BTreeSet<Sha256> =
+        other.iter().filter_map(|contest| contest.variants[variant].1).collect();
+    let of_base: BTreeSet<Sha256> = contests.iter().map(|contest| contest.base).collect();
+    let drifts = |is_counted: &dyn Fn(&Run) -> bool| -> Vec<f64> {
+        let runs =
+            workloads.iter().flat_map(|evidence| evidence.runs.iter().zip(&evidence.fit.drifts));
+        runs.filter(|(run, _)| is_counted(run)).map(|(_, drift)| *drift).collect()
+    };
+    let with_it = drifts(&|run| run.times.iter().any(|time| own.contains(&time.object)));
+    let with_base = drifts(&|run| run.times.iter().all(|time| of_base.contains(&time.object)));
+    let controls = same.iter().map(|contest| {
+        workloads.iter().map(|evidence| evidence.timed_kernels(contest).len()).max().unwrap_or(0)
+    });
+    let (control_kernels, drift) = (controls.sum(), mean(&with_it) - mean(&with_base));
+    VariantSummary {
+        pack: contests[0].variants[variant].0.clone(),
+        runs: with_it.len(),
+        control_kernels,
+        drift_percent: (control_kernels > 0 && drift.is_finite()).then(|| drift.exp_m1() * 100.0),
     }
 }
 
@@ -261,53 +225,51 @@ mod tests {
     use crate::formats::digest::Fnv;
     use crate::random::Random;
     use crate::tune::estimate::Launches;
+    use crate::tune::evidence::KernelTime;
 
-    struct Trial {
-        controls: u64,
-        runs: usize,
-        drift: f64,
-        gain: f64,
-    }
-
-    /// The share of 2,000 simulated modules that switch, with three variants to choose from.
-    fn switched_share(trial: Trial) -> f64 {
+    /// The share of 1,000 simulated modules that switch, from whole runs of the base and three variants.
+    fn switched_share((controls, runs, drift): (u8, usize, f64), gain: f64) -> f64 {
         let mut random = Random(5);
-        let kernels: Vec<_> = (0..trial.controls + 10)
-            .map(|id| KernelId { module: Fnv(id), symbol: format!("k{id}") })
-            .collect();
-        let mut runs = |drift: f64, gain: f64| -> Vec<Run> {
-            let mut measure = |kernel: &KernelId| {
-                let typical = 1e5
-                    * (1.0 + drift)
-                    * if kernel.module.0 < trial.controls { 1.0 } else { 1.0 - gain };
+        let object =
+            |module: u8, pack: u8| Sha256::of(&[module, if module < controls { 0 } else { pack }]);
+        let contests = (0..controls + 10).map(|module| Contest {
+            id: Fnv(module.into()),
+            symbols: vec![module.to_string()],
+            base: object(module, 0),
+            variants: (1..4).map(|pack| ("variant".into(), Some(object(module, pack)))).collect(),
+        });
+        let contests: Vec<_> = contests.collect();
+        let mut run = |pack: u8| {
+            let times = (0..controls + 10).map(|module| {
+                let factor = if pack == 1 && module >= controls { 1.0 - gain } else { 1.0 };
+                let typical = 1e5 * factor * if pack == 0 { 1.0 } else { 1.0 + drift };
                 let mut launches = Launches::default();
                 for order in 0..120 {
                     let warm_up = if order < 20 { 1.5 } else { 1.0 };
                     launches.add(order, random.launch_time(typical * warm_up), 120, &mut Random(0));
                 }
-                (kernel.clone(), launches.estimate().unwrap())
-            };
-            (0..trial.runs).map(|_| kernels.iter().map(&mut measure).collect()).collect()
+                KernelTime {
+                    object: object(module, pack),
+                    symbol: module.to_string(),
+                    time: launches.estimate().unwrap(),
+                }
+            });
+            Run { loaded: BTreeSet::new(), times: times.collect() }
         };
         let mut switched = 0;
-        for _ in 0..200 {
-            let candidates = [trial.gain, 0.0, 0.0].map(|gain| Candidate {
-                folder: "variant".into(),
-                controls: (0..trial.controls).map(Fnv).collect(),
-                different: (trial.controls..trial.controls + 10).map(Fnv).collect(),
-                runs: runs(trial.drift, gain),
-            });
-            switched += decide(&kernels, &runs(0.0, 0.0), &candidates, 2.0).choices().len();
+        for _ in 0..100 {
+            let runs = [(0..4).cycle().take(4 * runs).map(&mut run).collect()];
+            switched += decide(&contests, &fit_all(&runs), &[], 0.5)
+                .modules
+                .iter()
+                .filter(|module| module.choice.is_some())
+                .count();
         }
-        let share = switched as f64 / 2000.0;
-        println!(
-            "controls {}, runs {}, drift {}, gain {}: {share} switch",
-            trial.controls, trial.runs, trial.drift, trial.gain
-        );
-        share
+        switched as f64 / 1000.0
     }
 
-    const SETUPS: [(u64, usize, f64); 7] = [
+    /// Controls, runs of each pack, and the drift of the variants' runs.
+    const SETUPS: [(u8, usize, f64); 7] = [
         (1, 1, 0.0),
         (1, 1, -0.05),
         (1, 1, 0.05),
@@ -319,15 +281,15 @@ mod tests {
 
     #[test]
     fn at_most_one_percent_switch_when_nothing_differs() {
-        for (controls, runs, drift) in SETUPS.into_iter().chain([(0, 1, -0.05)]) {
-            assert!(switched_share(Trial { controls, runs, drift, gain: 0.0 }) <= 0.01);
+        for setup in SETUPS.into_iter().chain([(0, 1, -0.05)]) {
+            assert!(switched_share(setup, 0.0) <= 0.01, "{setup:?}");
         }
     }
 
     #[test]
     fn at_least_95_percent_of_planted_gains_are_found() {
-        for (controls, runs, drift) in SETUPS.into_iter().chain([(0, 1, 0.0)]) {
-            assert!(switched_share(Trial { controls, runs, drift, gain: 0.1 }) >= 0.95);
+        for setup in SETUPS.into_iter().chain([(0, 1, 0.0)]) {
+            assert!(switched_share(setup, 0.1) >= 0.95, "{setup:?}");
         }
     }
 }

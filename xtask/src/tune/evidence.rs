@@ -1,57 +1,174 @@
-//! The runs of the base and of each variant, from which the decision is made.
+//! The objects that compete, the runs that timed them, and what those say of one object against
+//! another. Nothing here reads or writes a file.
 
-use anyhow::{Result, ensure};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
 use camino::Utf8PathBuf;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::decision::Candidate;
-use super::measurements::{Reader, Run};
-use crate::host::{os, paths};
+use super::estimate::{Estimate, mean};
+use super::model::{Doubt, Fit, Observation, Variances};
+use crate::formats::digest::{FatbinId, Sha256};
 use crate::pack::Pack;
-use crate::pack::merge::Variants;
+use crate::pack::kernel_index::KernelIndex;
 
-#[derive(Serialize)]
-pub struct Dropped {
-    pub pack: Utf8PathBuf,
-    pub reason: String,
+/// Of a workload, the latest this many runs count. Fitting takes their number cubed.
+const MOST_RUNS: usize = 150;
+
+/// A module, and the objects that it could have.
+pub struct Contest {
+    pub id: FatbinId,
+    pub symbols: Vec<String>,
+    pub base: Sha256,
+    /// Each variant's folder, with its object if it has the module.
+    pub variants: Vec<(Utf8PathBuf, Option<Sha256>)>,
 }
 
-pub struct Measured {
-    pub base: Vec<Run>,
-    pub candidates: Vec<Candidate>,
-    pub dropped: Vec<Dropped>,
-}
-
-impl Measured {
-    /// From pairs of a pack and one profile of it.
-    pub fn from_profiles(
-        base: &Pack,
-        variants: &Variants,
-        profiled: &[[Utf8PathBuf; 2]],
-        reader: &mut Reader<'_>,
-    ) -> Result<Self> {
-        let mut runs_of = |pack: &Pack| -> Result<Vec<Run>> {
-            let mut runs = Vec::new();
-            for [folder, profile] in profiled {
-                if os::is_same_place(&paths::resolve(folder)?, &pack.place) {
-                    runs.push(reader.read(profile)?);
-                }
-            }
-            ensure!(
-                !runs.is_empty(),
-                "the base has no profile\nadd: --measured {} PROFILE",
-                pack.folder
-            );
-            Ok(runs)
-        };
-        let mut measured =
-            Self { base: runs_of(base)?, candidates: Vec::new(), dropped: Vec::new() };
-        for variant in variants.values() {
-            let mut candidate =
-                Candidate::new(variant.folder.clone(), &base.manifest, &variant.manifest);
-            candidate.runs = runs_of(variant)?;
-            measured.candidates.push(candidate);
-        }
-        Ok(measured)
+impl Contest {
+    pub fn all(base: &Pack, index: &KernelIndex, variants: &[&Pack]) -> Vec<Self> {
+        let mut symbols = BTreeMap::<FatbinId, Vec<String>>::new();
+        index.kernels.iter().for_each(|kernel| {
+            symbols.entry(kernel.module).or_default().push(kernel.symbol.clone())
+        });
+        let contests = symbols.into_iter().filter_map(|(id, symbols)| {
+            let object = |pack: &Pack| Some(pack.manifest.module(id)?.sha256);
+            let variants =
+                variants.iter().map(|pack| (pack.folder.clone(), object(pack))).collect();
+            Some(Self { id, symbols, base: object(base)?, variants })
+        });
+        contests.collect()
     }
+
+    /// The other objects than the base's, each once, with the first variant that has it.
+    pub fn rivals(&self) -> Vec<(Sha256, &Utf8PathBuf)> {
+        let mut seen = BTreeSet::from([self.base]);
+        let objects =
+            self.variants.iter().filter_map(|(folder, object)| Some(((*object)?, folder)));
+        objects.filter(|(object, _)| seen.insert(*object)).collect()
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// Every object of its pack, whether it was launched or not.
+    pub loaded: BTreeSet<Sha256>,
+    pub times: Vec<KernelTime>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct KernelTime {
+    pub object: Sha256,
+    pub symbol: String,
+    pub time: Estimate,
+}
+
+/// The model of one workload's runs.
+pub struct Evidence<'a> {
+    pub runs: &'a [Run],
+    pub fit: Fit,
+    /// For each kernel of each object: its cell in the fit, and its launches in each run.
+    cells: HashMap<(Sha256, &'a str), (usize, Vec<f64>)>,
+}
+
+/// One object's cost against the base's.
+#[derive(Clone, Copy)]
+pub struct Ratio {
+    pub log: f64,
+    /// `None` if the noise is unknown.
+    pub doubt: Option<Doubt>,
+}
+
+/// Percent of the base's cost, with a 99.7% interval.
+#[derive(Clone, Copy, Serialize)]
+pub struct Gain {
+    pub percent: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Ratio {
+    pub fn gain(self) -> Option<Gain> {
+        let (margin, percent) =
+            (self.doubt?.margin_squared.sqrt(), |log: f64| -log.min(10.0).exp_m1() * 100.0);
+        Some(Gain {
+            percent: percent(self.log),
+            low: percent(self.log + margin),
+            high: percent(self.log - margin),
+        })
+    }
+}
+
+impl<'a> Evidence<'a> {
+    pub fn new(runs: &'a [Run], prior: Variances) -> Self {
+        let runs = &runs[runs.len().saturating_sub(MOST_RUNS)..];
+        let (mut cells, mut observations) = (HashMap::new(), Vec::<Vec<Observation>>::new());
+        for (run, KernelTime { object, symbol, time }) in runs
+            .iter()
+            .enumerate()
+            .flat_map(|(at, run)| run.times.iter().map(move |time| (at, time)))
+        {
+            let (cell, launches) = cells.entry((*object, symbol.as_str())).or_insert_with(|| {
+                observations.push(Vec::new());
+                (observations.len() - 1, Vec::new())
+            });
+            launches.push(time.launches);
+            observations[*cell].push(Observation {
+                run,
+                log: time.nanoseconds.ln(),
+                variance: time.variance,
+            });
+        }
+        Self { runs, fit: Fit::new(&observations, runs.len(), prior), cells }
+    }
+
+    /// The runs that loaded an object.
+    pub fn tries(&self, object: Sha256) -> usize {
+        self.runs.iter().filter(|run| run.loaded.contains(&object)).count()
+    }
+
+    /// The kernels of a module that were timed with the base's object: each with its cell and its
+    /// milliseconds in a run.
+    pub fn timed_kernels<'c>(&self, contest: &'c Contest) -> Vec<(&'c str, usize, f64)> {
+        let kernels = contest.symbols.iter().filter_map(|symbol| {
+            let (cell, launches) = self.cells.get(&(contest.base, symbol.as_str()))?;
+            Some((symbol.as_str(), *cell, mean(launches) * self.fit.level(*cell).exp() / 1e6))
+        });
+        kernels.collect()
+    }
+
+    pub fn base_ms(&self, contest: &Contest) -> f64 {
+        self.timed_kernels(contest).iter().fold(0.0, |sum, (.., ms)| sum + ms)
+    }
+}
+
+/// The cost of some modules with other objects, against their cost with the base's, summed over
+/// the workloads. `None` unless all that was timed with the base's was timed with those too.
+pub fn compare(workloads: &[Evidence<'_>], modules: &[(&Contest, Sha256)]) -> Option<Ratio> {
+    let (mut base_total, mut total) = (0.0, 0.0);
+    let mut kernels = Vec::new();
+    for (at, evidence) in workloads.iter().enumerate() {
+        for (contest, object) in modules {
+            for (symbol, base_cell, base_ms) in evidence.timed_kernels(contest) {
+                let (cell, _) = evidence.cells.get(&(*object, symbol))?;
+                let ms =
+                    base_ms * (evidence.fit.level(*cell) - evidence.fit.level(base_cell)).exp();
+                (base_total, total) = (base_total + base_ms, total + ms);
+                kernels.push((at, [(base_cell, base_ms), (*cell, ms)]));
+            }
+        }
+    }
+    // Each level counts by its kernel's share of the cost. Workloads are independent.
+    let doubt = workloads.iter().enumerate().try_fold(Doubt::default(), |sum, (at, evidence)| {
+        let own =
+            kernels.iter().filter(|(workload, [base, other])| *workload == at && base.0 != other.0);
+        let terms = own.flat_map(|(_, [base, other])| {
+            [(base.0, -base.1 / base_total), (other.0, other.1 / total)]
+        });
+        let doubt = evidence.fit.doubt(&Vec::from_iter(terms))?;
+        Some(Doubt {
+            variance: sum.variance + doubt.variance,
+            margin_squared: sum.margin_squared + doubt.margin_squared,
+        })
+    });
+    (total > 0.0).then(|| Ratio { log: (total / base_total).ln(), doubt })
 }

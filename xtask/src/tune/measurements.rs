@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use camino::Utf8Path;
 use serde::Serialize;
 
 use super::estimate::{Estimate, Launches};
-use crate::formats::profile::{self, Timing};
+use super::evidence::{KernelTime, Run};
+use crate::formats::manifest::Manifest;
+use crate::formats::profile::{self, EachTiming, Timing};
 use crate::formats::{kernel_name, text};
-use crate::host::interrupt;
+use crate::host::{files, interrupt};
 use crate::pack::kernel_index::{KernelId, KernelIndex};
 use crate::random::Random;
 use crate::ui;
@@ -19,11 +21,8 @@ const MOST_KERNELS: usize = 100_000;
 const SAMPLES_PER_KERNEL: usize = 1 << 14;
 const SAMPLES_IN_ALL: usize = 2_000_000;
 
-/// What one run measured.
-pub type Run = BTreeMap<KernelId, Estimate>;
-
 /// The kernels in profiles that count for no module.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct LeftOut {
     pub unmatched: BTreeSet<String>,
     /// Each name with the kernels that it may mean.
@@ -31,10 +30,31 @@ pub struct LeftOut {
     pub native: BTreeSet<String>,
 }
 
+impl LeftOut {
+    pub fn tell(&self) {
+        if !self.unmatched.is_empty() {
+            ui::warn(format_args!(
+                "these kernels match no module, and were left out: {}",
+                ui::some_of(&self.unmatched)
+            ));
+        }
+        for (name, kernels) in &self.ambiguous {
+            ui::warn(format_args!(
+                "`{name}` matches several kernels, and was left out: {}",
+                ui::some_of(kernels)
+            ));
+        }
+        if !self.native.is_empty() {
+            ui::note(format_args!("left out native replacements: {}", ui::some_of(&self.native)));
+        }
+    }
+}
+
+#[derive(Clone)]
 pub struct Reader<'a> {
     index: &'a KernelIndex,
     skipped_names: Vec<&'a str>,
-    skipped: BTreeSet<&'a KernelId>,
+    skipped_symbols: BTreeSet<&'a str>,
     pub left_out: LeftOut,
 }
 
@@ -43,6 +63,8 @@ struct Timings {
     launches: Launches,
     totals: Option<Estimate>,
     native: bool,
+    /// Even its timed launches were of native code.
+    always_native: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -53,18 +75,42 @@ impl<'a> Reader<'a> {
         Self {
             index,
             skipped_names: skip.iter().map(|name| kernel_name::undecorated(name)).collect(),
-            skipped: skip.iter().flat_map(|name| index.find(name)).collect(),
+            skipped_symbols: skip
+                .iter()
+                .flat_map(|name| index.find(name))
+                .map(|kernel| &*kernel.symbol)
+                .collect(),
             left_out: LeftOut::default(),
         }
     }
 
-    pub fn read(&mut self, path: &Utf8Path) -> Result<Run> {
+    /// The record keeps skipped kernels, since the next tuning may not skip them.
+    pub fn without_skipped(&self, run: &Run) -> Run {
+        let times = run.times.iter().filter(|time| !self.skipped_symbols.contains(&*time.symbol));
+        Run { loaded: run.loaded.clone(), times: times.cloned().collect() }
+    }
+
+    /// `pack` is the one that ran.
+    pub fn read(&mut self, path: &Utf8Path, pack: &Manifest) -> Result<Run> {
         let owned = path.to_path_buf();
-        let named = interrupt::abandoning(move || read_timings(&owned))
-            .with_context(|| format!("profile `{path}`"))?;
-        let mut run = Run::new();
-        let mut timed = Vec::new();
-        let mut matched = false;
+        let other_format = || {
+            profile::other_format(
+                &files::read_start(path, 4096).unwrap_or_default(),
+                path.extension(),
+            )
+        };
+        let named = match interrupt::abandoning(move || read_timings(&owned)) {
+            // Another format may well fail to parse before it is found to hold no timings.
+            Err(error) => {
+                bail!("profile `{path}`: {error:#}\n{}", other_format().unwrap_or_default())
+            }
+            Ok(named) => named,
+        };
+        let native = named.iter().filter(|(_, timings)| timings.always_native);
+        let native: BTreeSet<&KernelId> =
+            native.flat_map(|(name, _)| self.index.find(name)).collect();
+        let mut times = BTreeMap::<&KernelId, Estimate>::new();
+        let (mut timed, mut matched) = (Vec::new(), false);
         for (name, timings) in named {
             if timings.native {
                 self.left_out.native.insert(name.clone());
@@ -73,46 +119,92 @@ impl<'a> Reader<'a> {
             let found = self.index.find(&name);
             matched |= !found.is_empty();
             timed.push(name.clone());
+            let is_skipped = self.skipped_names.contains(&kernel_name::undecorated(&name));
             match found {
-                // The HIP runtime's own copies and fills.
-                _ if name.starts_with("__amd_rocclr_")
-                    || self.skipped_names.contains(&kernel_name::undecorated(&name)) => {}
-                [] => drop(self.left_out.unmatched.insert(name)),
-                _ if found.iter().all(|kernel| self.skipped.contains(kernel)) => {}
+                [kernel] if native.contains(kernel) => {}
                 [kernel] => {
-                    let joined =
-                        run.get(kernel).map_or(estimate, |earlier| earlier.joined(estimate));
-                    run.insert(kernel.clone(), joined);
+                    _ = times
+                        .entry(kernel)
+                        .and_modify(|earlier| *earlier = earlier.joined(estimate))
+                        .or_insert(estimate)
                 }
-                several => drop(
-                    self.left_out
+                // The HIP runtime's own copies and fills.
+                _ if name.starts_with("__amd_rocclr_") || is_skipped || timings.always_native => {}
+                [] => _ = self.left_out.unmatched.insert(name),
+                several => {
+                    _ = self
+                        .left_out
                         .ambiguous
-                        .insert(name, several.iter().map(KernelId::to_string).collect()),
-                ),
+                        .insert(name, several.iter().map(KernelId::to_string).collect())
+                }
             }
         }
+        let usual = "give a d4r log with KERNEL_PROFILE lines, or a kernel trace, stats file or database of rocprof";
         ensure!(
             !timed.is_empty(),
-            "profile `{path}` has no timings of translated kernels\n\
-             give a d4r log with KERNEL_PROFILE lines, or a rocprof kernel trace or stats CSV"
+            "profile `{path}` has no timings of translated kernels\n{}",
+            other_format().unwrap_or(usual.into())
         );
         ensure!(
             matched,
             "profile `{path}` has no timings of the base's kernels; it names {}\nis it of another program, or of memory copies?",
             ui::some_of(timed.iter().map(|name| text::excerpt(name)))
         );
-        Ok(run)
+        let times = times.into_iter().filter_map(|(kernel, time)| {
+            Some(KernelTime {
+                object: pack.module(kernel.module)?.sha256,
+                symbol: kernel.symbol.clone(),
+                time,
+            })
+        });
+        Ok(Run {
+            loaded: pack.modules().map(|(_, module)| module.sha256).collect(),
+            times: times.collect(),
+        })
     }
+}
+
+/// From ROCm 7 on, rocprofv3 writes a SQLite file unless it is asked for CSV.
+#[cfg(sqlite)]
+fn read_database(path: &Utf8Path, each: EachTiming<'_>) -> Result<()> {
+    let database =
+        rusqlite::Connection::open_with_flags(path, rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let mut query =
+        database.prepare(r#"SELECT name, start, "end" FROM kernels"#).map_err(|error| {
+            anyhow::anyhow!(
+                "it is a SQLite file, but not rocprofv3's ({error})\n{}",
+                profile::TO_GET_CSV
+            )
+        })?;
+    let mut rows = query.query([])?;
+    while let Some(row) = rows.next()? {
+        let (name, start, end): (_, i64, i64) =
+            (row.get_ref(0)?.as_bytes_or_null()?, row.get(1)?, row.get(2)?);
+        if let Some(name) = name
+            && 0 < start
+            && start < end
+        {
+            each(name, Timing::Launch { order: start as u64, nanoseconds: (end - start) as f64 })?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(not(sqlite))]
+fn read_database(_: &Utf8Path, _: EachTiming<'_>) -> Result<()> {
+    bail!(
+        "it is a SQLite file, and this build has no SQLite\nbuild with `--features make-pack`, or {}",
+        profile::TO_GET_CSV
+    )
 }
 
 /// In name order.
 fn read_timings(path: &Utf8Path) -> Result<Vec<(String, Timings)>> {
-    let mut file = text::reader(fs_err::File::open(path)?);
     let mut places = HashMap::<Vec<u8>, usize>::new();
     let mut kernels = Vec::<Timings>::new();
     let mut random = Random(0);
     let (mut capacity, mut kept, mut name_bytes) = (SAMPLES_PER_KERNEL, 0, 0);
-    let unusable = profile::read(&mut file, &mut |name, timing| {
+    let mut each = |name: &[u8], timing| {
         let place = match places.get(name) {
             Some(place) => *place,
             None => {
@@ -129,6 +221,7 @@ fn read_timings(path: &Utf8Path) -> Result<Vec<(String, Timings)>> {
         let kernel = &mut kernels[place];
         match timing {
             Timing::Native => kernel.native = true,
+            Timing::AlwaysNative => (kernel.native, kernel.always_native) = (true, true),
             Timing::Totals(totals) => {
                 let estimate = Estimate::of_totals(totals);
                 kernel.totals =
@@ -145,7 +238,12 @@ fn read_timings(path: &Utf8Path) -> Result<Vec<(String, Timings)>> {
             kept = kernels.iter().map(|kernel| kernel.launches.kept()).sum();
         }
         Ok(())
-    })?;
+    };
+    let unusable = if files::read_start(path, 16).is_ok_and(|start| start == b"SQLite format 3\0") {
+        read_database(path, &mut each).map(|()| profile::Unusable::default())?
+    } else {
+        profile::read(&mut text::reader(fs_err::File::open(path)?), &mut each)?
+    };
     if unusable.lines > 0 {
         let (lines, first) = (ui::count(unusable.lines, "line"), unusable.first_line);
         ui::warn(format_args!(

@@ -7,6 +7,30 @@ pub fn hanging(message: &str) -> String {
     message.trim_end().replace('\n', "\n  ")
 }
 
+/// Breaks lines at blanks, so that they fit unless one word is too long.
+pub fn wrapped(text: &str, width: usize) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    for line in text.lines() {
+        for (at, word) in line.split(' ').enumerate() {
+            match lines.last_mut() {
+                Some(last) if at > 0 && last.chars().count() + word.chars().count() < width => {
+                    last.extend([" ", word])
+                }
+                _ => lines.push(word.into()),
+            }
+        }
+    }
+    lines.join("\n")
+}
+
+/// As much of a name's end as fits. Kernels of one family differ there.
+pub fn ending(name: &str, width: usize) -> String {
+    match name.chars().count() {
+        length if length <= width => name.into(),
+        length => "...".chars().chain(name.chars().skip(length + 3 - width)).collect(),
+    }
+}
+
 /// Left-aligned columns, two spaces apart.
 pub fn table(header: &[&str], rows: &[Vec<String>]) -> String {
     let header: Vec<String> = header.iter().map(|cell| cell.to_string()).collect();

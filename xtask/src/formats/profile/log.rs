@@ -4,12 +4,19 @@
 //! `phase` and `gpu_ms`, and tells a hand-written *native* kernel from a translated one.
 
 use anyhow::Result;
-use memchr::memchr;
+use memchr::{memchr, memmem};
 
 use super::number::{decimal, whole_number};
 use super::timing::{EachTiming, Timing};
 
 pub const MARKER: &[u8] = b"KERNEL_PROFILE ";
+
+/// The name in the Linux bridge's `native kernel NAME: verified`.
+pub fn native_kernel(line: &[u8]) -> Option<&[u8]> {
+    const START: &[u8] = b"native kernel ";
+    let rest = &line[memmem::find(line, START)? + START.len()..];
+    Some(&rest[..memmem::find(rest, b": verified")?])
+}
 
 /// Reads what follows the marker. Returns whether it made sense.
 pub fn read_line(text: &[u8], line_number: u64, each: EachTiming<'_>) -> Result<bool> {
@@ -20,7 +27,7 @@ pub fn read_line(text: &[u8], line_number: u64, each: EachTiming<'_>) -> Result<
         match key {
             b"name" | b"kernel" if !value.is_empty() => name = Some(value),
             b"launch" => launch = whole_number(value),
-            b"gpu_ms" => milliseconds = decimal(value),
+            b"gpu_ms" => milliseconds = decimal(value).filter(|time| *time > 0.0),
             b"backend" => backend = Some(value),
             b"phase" => phase = Some(value),
             _ => {}

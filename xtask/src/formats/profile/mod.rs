@@ -1,6 +1,6 @@
 //! A *profile*: the time that each kernel took in one run of a program.
 //!
-//! It is one of d4r's logs, or a CSV table from AMD's profiler rocprof (v1, v2 or v3). A *trace*
+//! It is one of d4r's logs, or a CSV table from AMD's rocprof (v1, v2 or v3) or rocpd. A *trace*
 //! has a row for each launch of a kernel, and a *stats file* a row of totals for each kernel.
 //! A trace may have gigabytes, so timings are passed on as they are read.
 
@@ -38,6 +38,9 @@ pub fn read(text: &mut dyn Read, each: EachTiming<'_>) -> Result<Unusable> {
         } else if let Some(at) = marker.find(line) {
             is_log = true;
             log::read_line(&line[at + log::MARKER.len()..], number as u64, each)?
+        } else if let Some(name) = log::native_kernel(line) {
+            each(name, Timing::AlwaysNative)?;
+            true
         } else {
             if !is_log {
                 table = Table::from_header(line)?;
@@ -53,6 +56,30 @@ pub fn read(text: &mut dyn Read, each: EachTiming<'_>) -> Result<Unusable> {
         Ok(())
     })?;
     Ok(unusable)
+}
+
+pub const TO_GET_CSV: &str = "profile with `rocprofv3 --kernel-trace --output-format csv`, or run `rocpd convert -i FILE --output-format csv`";
+
+/// Names a format that is not read here, and what to do, from a file's first bytes and extension.
+pub fn other_format(start: &[u8], extension: Option<&str>) -> Option<String> {
+    let is_named =
+        |names: &[&str]| extension.is_some_and(|own| names.contains(&&*own.to_lowercase()));
+    let format = match start.trim_ascii_start() {
+        [0x1f, 0x8b, ..]
+        | [b'P', b'K', 3, 4, ..]
+        | [0x28, 0xb5, 0x2f, 0xfd, ..]
+        | [0xfd, b'7', b'z', ..] => {
+            return Some("it is compressed; unpack it first".into());
+        }
+        _ if is_named(&["pftrace", "perfetto-trace", "proto"]) => "a Perfetto trace",
+        _ if is_named(&["otf2", "evt", "def"]) => "an OTF2 trace",
+        _ if is_named(&["rgp"]) => "a Radeon GPU Profiler capture",
+        _ if is_named(&["nsys-rep", "qdrep", "ncu-rep"]) => "a report of NVIDIA's Nsight",
+        [b'{', ..] | [b'[', b'{' | b'\n' | b'\r', ..] => "JSON",
+        _ if start.starts_with(b"\n") && start.contains(&0) => "a Perfetto trace",
+        _ => return None,
+    };
+    Some(format!("it is {format}, which is not read here\n{TO_GET_CSV}"))
 }
 
 /// Passes on each line with its number, and without the blanks at its end.

@@ -77,9 +77,15 @@ impl Table {
             let column =
                 |wanted: &[&str]| names.iter().position(|name| wanted.contains(&name.as_str()));
             let Some(name) = column(&["kernelname"]).or(column(&["name"])) else { continue };
-            let trace =
-                column(&["starttimestamp", "beginns"]).zip(column(&["endtimestamp", "endns"]));
-            let times = match (trace, column(&["calls"]).zip(column(&["totaldurationns"]))) {
+            let trace = column(&["starttimestamp", "beginns"]).zip(column(&[
+                "endtimestamp",
+                "stoptimestamp",
+                "endns",
+            ]));
+            let times = match (
+                trace,
+                column(&["calls"]).zip(column(&["totaldurationns", "durationnsec"])),
+            ) {
                 (Some((start, end)), _) => Times::Trace {
                     start,
                     end,
@@ -90,7 +96,7 @@ impl Table {
                     calls,
                     total,
                     deviation: column(&["stddev"]),
-                    extremes: column(&["minns"]).zip(column(&["maxns"])),
+                    extremes: column(&["minns", "minnsec"]).zip(column(&["maxns", "maxnsec"])),
                 },
                 _ if names[name] == "kernelname" => {
                     bail!(
@@ -169,6 +175,8 @@ impl Table {
                     calls: integer(field(calls))?,
                     total: number(total)?,
                     deviation: deviation
+                        // rocpd leaves it empty for a single call.
+                        .filter(|column| !field(*column).is_empty() || field(calls) != b"1")
                         .map(|column| {
                             decimal(field(column)).with_context(|| not_a_number(field(column)))
                         })

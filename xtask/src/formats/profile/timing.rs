@@ -11,6 +11,8 @@ pub enum Timing {
     Totals(Totals),
     /// A hand-written kernel ran in place of the pack's.
     Native,
+    /// So it did in every launch that this profile times under that name.
+    AlwaysNative,
 }
 
 /// All launches of a kernel, from a stats file. Times are nanoseconds.
