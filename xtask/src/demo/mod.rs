@@ -10,7 +10,7 @@ use xshell::{Shell, cmd};
 
 use crate::host::{os, process};
 
-pub use simulation::VARIANTS;
+pub use simulation::{VARIANTS, benchmark};
 
 const SAMPLES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/samples.rs"));
 

@@ -37,7 +37,8 @@ struct Step {
     output: String,
 }
 
-/// A heading, and the commands under it. No argument holds a blank.
+/// A heading, and the commands under it. No argument holds a blank, but for that which
+/// `BENCHMARK` stands for.
 fn script(part: Part) -> (&'static str, Vec<String>) {
     match part {
         Part::Packs => {
@@ -49,11 +50,16 @@ fn script(part: Part) -> (&'static str, Vec<String>) {
             let make = cfg!(sqlite).then(|| {
                 format!("make-pack packs/standin.dll zluda2.db {LIBRARY} made --all-variants")
             });
+            let variants: String =
+                VARIANTS[1..].iter().map(|variant| format!(" {packs}/{variant}")).collect();
             let rest = [
                 format!("tune-pack {packs}/default{measured} --choices choices.json"),
                 format!("merge-pack {packs}/default tuned --choose choices.json"),
                 "verify-pack tuned".into(),
                 format!("diff-pack {packs}/default tuned"),
+                format!(
+                    "tune-pack {packs}/default --variant{variants} --run BENCHMARK --check BENCHMARK --output looped --report looped.md"
+                ),
             ];
             (
                 "Packs. The code objects are real; the timings are simulated.",
@@ -94,11 +100,11 @@ impl Demo {
 
         let sh = Shell::new()?;
         sh.change_dir(&tour.folder);
-        let xtask = std::env::current_exe()?;
+        let xtask = Utf8PathBuf::try_from(std::env::current_exe()?)?;
+        let benchmark = format!("{} demo-benchmark", os::quote(xtask.as_str()));
         let parts = [Part::Packs, Part::Capture, Part::Modules].into_iter();
         for part in parts.filter(|part| self.parts.is_empty() || self.parts.contains(part)) {
             let (heading, commands) = script(part);
-
             if part == Part::Modules
                 && self.parts.is_empty()
                 && process::read(cmd!(sh, "{xtask} doctor modules")).is_err()
@@ -113,11 +119,17 @@ impl Demo {
             }
             tell(&format!("\n# {heading}"))?;
             for arguments in commands {
-                let mut step =
-                    Step { command: format!("{typed} {arguments}"), output: String::new() };
+                let words = arguments
+                    .split(' ')
+                    .map(|word| if word == "BENCHMARK" { &benchmark } else { word });
+                let quoted: Vec<String> = words.clone().map(os::quote).collect();
+                let mut step = Step {
+                    command: format!("{typed} {}", quoted.join(" ")),
+                    output: String::new(),
+                };
                 tell(&format!("\n$ {}", step.command))?;
                 let ending = process::stream(
-                    cmd!(sh, "{xtask}").args(arguments.split(' ')),
+                    cmd!(sh, "{xtask}").args(words),
                     Duration::from_secs(1800),
                     &mut |stream, line| {
                         let line = String::from_utf8_lossy(line);

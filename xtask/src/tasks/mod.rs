@@ -5,6 +5,7 @@ mod capture_runtime;
 mod compile_module;
 mod completions;
 mod demo;
+mod demo_benchmark;
 mod diff_pack;
 mod doctor;
 mod inspect_pack;
@@ -53,6 +54,7 @@ enum Task {
     ModuleCache(module_cache::ModuleCache),
     Doctor(doctor::Doctor),
     Demo(demo::Demo),
+    DemoBenchmark(demo_benchmark::DemoBenchmark),
     Completions(completions::Completions),
     LoadLibraries(load_libraries::LoadLibraries),
 }
@@ -83,6 +85,7 @@ impl Cli {
             Task::ModuleCache(task) => show(task.run(root)?, format),
             Task::Doctor(task) => show(task.run(root)?, format),
             Task::Demo(task) => show(task.run(root, format)?, format),
+            Task::DemoBenchmark(task) => show(task.run()?, format),
             Task::Completions(task) => show(task.run()?, format),
             Task::LoadLibraries(task) => show(task.run()?, format),
         }

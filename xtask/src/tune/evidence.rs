@@ -131,7 +131,11 @@ impl<'a> Evidence<'a> {
     pub fn timed_kernels<'c>(&self, contest: &'c Contest) -> Vec<(&'c str, usize, f64)> {
         let kernels = contest.symbols.iter().filter_map(|symbol| {
             let (cell, launches) = self.cells.get(&(contest.base, symbol.as_str()))?;
-            Some((symbol.as_str(), *cell, mean(launches) * self.fit.level(*cell).exp() / 1e6))
+            Some((
+                symbol.as_str(),
+                *cell,
+                mean(launches) * self.fit.observed_level(*cell).exp() / 1e6,
+            ))
         });
         kernels.collect()
     }

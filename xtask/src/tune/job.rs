@@ -119,8 +119,6 @@ impl Job {
         };
         let (benchmarks, checks) =
             (parse("--run", &self.benchmarks)?, parse("--check", &self.checks)?);
-        let mut reader = Reader::new(&index, &self.skip);
-        let profiled = self.read_profiles(&base, &variants, &mut reader)?;
         if !benchmarks.is_empty() {
             ensure!(
                 contests.iter().any(|contest| !contest.rivals().is_empty()),
@@ -139,6 +137,8 @@ impl Job {
         let field =
             Field { earlier: earlier.transpose()?.unwrap_or_default(), base, variants, contests };
         self.check_destinations(&field)?;
+        let mut reader = Reader::new(&index, &self.skip);
+        let profiled = self.read_profiles(&field.base, &field.variants, &mut reader)?;
 
         let has_commands = !benchmarks.is_empty() || !checks.is_empty();
         let mut session = match &self.output {

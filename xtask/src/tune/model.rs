@@ -86,14 +86,23 @@ impl Fit {
         self.cells[cell].level
     }
 
+    /// The level with the drift of its own runs left in.
+    pub fn observed_level(&self, cell: usize) -> f64 {
+        let Cell { level, shares, .. } = &self.cells[cell];
+        level + shares.iter().map(|(run, share)| share * self.drifts[*run]).sum::<f64>()
+    }
+
     /// Of a sum of levels, each with its factor. `None` if it rests on times whose noise is unknown.
     pub fn doubt(&self, terms: &[(usize, f64)]) -> Option<Doubt> {
         let mut by_run = vec![0.0; self.drifts.len()];
-        let (mut variance, mut unstated) = (0.0, 0.0);
+        let (mut variance, mut unstated, mut unrepeated) = (0.0, 0.0, 0.0);
         for &(cell, factor) in terms {
             let cell = &self.cells[cell];
             variance += factor * factor / cell.weight;
-            unstated += if cell.is_unstated { factor.abs() } else { 0.0 };
+            if cell.is_unstated {
+                unstated += factor.abs();
+                unrepeated += if cell.shares.len() == 1 { factor.abs() } else { 0.0 };
+            }
             cell.shares.iter().for_each(|(run, share)| by_run[*run] += factor * share);
         }
         variance += self.drift_variance(&Vec::from_iter(by_run.into_iter().enumerate()));
@@ -103,7 +112,7 @@ impl Fit {
         } else {
             self.variances.scatter.freedom.max(20.0)
         };
-        (freedom > 0.9)
+        (freedom > 0.9 && unrepeated <= 0.2)
             .then(|| Doubt { variance, margin_squared: variance * student_t(freedom).powi(2) })
     }
 

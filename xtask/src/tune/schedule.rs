@@ -11,9 +11,9 @@ use super::evidence::{self, Contest, Evidence};
 use crate::formats::digest::Sha256;
 use crate::pack::choices::Choices;
 
-fn knob(name: &str, usual: f64) -> f64 {
-    std::env::var(name).map_or(usual, |text| text.parse().unwrap_or(usual))
-}
+/// The share of a workload's time that must be at stake for a further run, in the first two thirds
+/// of the budget and in the last.
+const WORTH_A_RUN: [f64; 2] = [0.0002, 0.005];
 
 pub struct Schedule<'a> {
     pub contests: &'a [Contest],
@@ -80,12 +80,7 @@ impl Schedule<'_> {
         // Only a run shows whether a module is launched at all.
         let has_new_module = self.contests.iter().any(|contest| evidence.tries(contest.base) == 0);
         let total_ms: f64 = launched.iter().map(|contest| evidence.base_ms(contest)).sum();
-        // The last third of the budget is only for large stakes.
-        let worth_a_run = if 4 * spent < 3 * self.most_runs {
-            knob("K_LOW", 0.0002)
-        } else {
-            knob("K_HIGH", 0.01)
-        };
+        let worth_a_run = WORTH_A_RUN[usize::from(3 * spent >= 2 * self.most_runs)];
         (has_new_module || most_untried > 0 || at_stake > worth_a_run * total_ms).then_some(choices)
     }
 
@@ -123,15 +118,12 @@ impl Schedule<'_> {
         let may_win = chance(least_gain + best.log);
 
         let mut standing = Standing {
-            needs: vec![
-                (contest.base, if is_won { knob("K_WON", 0.3) } else { 1.0 }),
-                (leader, 1.0),
-            ],
+            needs: vec![(contest.base, if is_won { 0.3 } else { 1.0 }), (leader, 1.0)],
             at_stake: if is_won { 0.0 } else { may_win * least_gain.max(-best.log) },
         };
         for (object, ratio) in compared.into_iter().filter(|(object, _)| *object != leader) {
             let may_lead = chance(ratio.log - best.log);
-            standing.needs.push((object, knob("K_RIV", 2.0) * may_lead));
+            standing.needs.push((object, 2.0 * may_lead));
             standing.at_stake += may_win * may_lead * error;
         }
         standing

@@ -25,8 +25,9 @@ fn main() {
         ("wrapper", [program, rest @ ..]) => wrapper(program, rest),
         ("load", [library]) => load(library),
         ("builder", [name, source, folder, ..]) => builder(name, source, folder),
-        ("benchmark", _) => benchmark(),
-        ("check", _) => exit(i32::from(pack_has("FAKE_WRONG"))),
+        ("benchmark", kernels) => benchmark(kernels),
+        ("check", _) => check(),
+        ("always-passes", _) => {}
         _ => panic!("{name} was called with {arguments:?}"),
     }
 }
@@ -149,37 +150,72 @@ fn has_note(manifest: &str, wanted: &str) -> bool {
     manifest.lines().any(|line| line.starts_with(&format!("# variant {id}")) && line.contains(word))
 }
 
-/// Prints simulated timings, in which max-ilp is 20% faster for three modules.
-fn benchmark() {
+/// Whether this is the start, counted from 1 over the whole log, that a variable names.
+fn is_start(variable: &str) -> bool {
+    let starts = fs::read_to_string(env::var("FAKE_LOG").unwrap()).unwrap().lines().count();
+    env::var(variable)
+        .is_ok_and(|numbers| numbers.split(',').any(|number| number == starts.to_string()))
+}
+
+/// Loads the pack as the runtime does, which wants exactly its switches. Logs its notes.
+fn load_pack(role: &str) -> String {
+    assert_eq!(env::var("D4R_CUDA_BACKEND").unwrap(), "microcuda");
+    assert_eq!(env::var("D4R_ZLUDA_WMMA_FP8_NATIVE").unwrap(), "0");
     let manifest = manifest();
-    // As the runtime does, refuse a pack whose switches are not the process's.
     let is_switch = |name: &str| {
-        name.starts_with("D4R_ZLUDA_") && !(cfg!(windows) && name == "D4R_ZLUDA_PROFILE")
+        name.starts_with("D4R_ZLUDA_")
+            && !name.ends_with("FP8_NATIVE")
+            && !(cfg!(windows) && name == "D4R_ZLUDA_PROFILE")
     };
-    let mut switches: Vec<_> = env::vars()
-        .filter(|(name, _)| is_switch(name))
-        .map(|(name, value)| format!("{name}={value}"))
-        .collect();
+    let switches = env::vars().filter(|(name, _)| is_switch(name));
+    let mut switches: Vec<_> = switches.map(|(name, value)| format!("{name}={value}")).collect();
     switches.sort();
     assert!(
         manifest.contains(&format!("\nswitches {}\n", switches.join(","))),
         "the pack is refused"
     );
+    let notes: Vec<_> = manifest.lines().filter(|line| line.starts_with("# variant")).collect();
+    log(&format!("{role} {}", notes.join(" ")));
+    assert!(!is_start("FAKE_FAIL_AT"), "the stand-in fails this time");
+    manifest
+}
+
+/// It never says that it uses the pack, but cannot pass without one.
+fn check() {
+    load_pack("check");
+    exit(i32::from(pack_has("FAKE_WRONG")));
+}
+
+/// Prints simulated timings of the kernels named, or of all. Three modules gain 20% with max-ilp,
+/// and mix 10% with wave64.
+fn benchmark(kernels: &[&str]) {
+    let manifest = load_pack("run");
     assert_eq!(env::var("D4R_CUDA_KERNEL_PROFILE").unwrap(), "1");
+    assert!(env::var("D4R_CUDA_KERNEL_PROFILE_LIMIT").unwrap().parse::<u32>().unwrap() > 1_000_000);
     assert!(!pack_has("FAKE_CRASH"), "the stand-in crashes");
-    if pack_has("FAKE_HANG") {
+    if is_start("FAKE_HANG_AT") {
         thread::sleep(Duration::from_secs(120));
     }
-    log(["max-ilp", "WAVE64"].into_iter().find(|word| manifest.contains(word)).unwrap_or("base"));
-    let mut text = String::new();
-    for (name, id) in [
+    let mut text = String::from("[d4r nvcuda] MicroCUDA backend selected: libcuda.so\n");
+    let all = [
         ("blur", "94812e50"),
         ("gather", "1c595114"),
         ("mix", "4d385166"),
         ("scale", "-"),
         ("edge", "-"),
-    ] {
-        let time = if has_note(&manifest, &format!("{id} max-ilp")) { 0.8 } else { 1.0 };
+    ];
+    for (name, id) in
+        all.into_iter().filter(|(name, _)| kernels.is_empty() || kernels.contains(name))
+    {
+        let has = |word: &str| has_note(&manifest, &format!("{id} {word}"));
+        let time = if has("max-ilp") {
+            0.8
+        } else if name == "mix" && has("WAVE64") {
+            0.9
+        } else {
+            1.0
+        };
+        let time = if is_start("FAKE_SLOW_AT") { time * 1.5 } else { time };
         for launch in 0..40 {
             let time = time * (1.0 + f64::from(launch % 7) / 200.0);
             text += &format!(

@@ -28,6 +28,7 @@ mod speaking;
 mod stopping;
 mod support;
 mod triton;
+mod tune_loop;
 mod tune_pack;
 mod verify_pack;
 #[cfg(windows)]

@@ -24,7 +24,7 @@ fn tasks(s: &Sandbox) -> Vec<String> {
 }
 
 fn manual() -> Vec<String> {
-    let pages = ["capture", "patches", "packs", "modules", "migrating", "installing"]
+    let pages = ["capture", "patches", "packs", "tuning", "modules", "migrating", "installing"]
         .map(|page| format!("docs/{page}.md"));
     ["README.md".to_string()].iter().chain(&pages).map(|page| in_checkout(page)).collect()
 }

@@ -70,8 +70,7 @@ fn switches_the_faster_module_despite_drift_and_merges_it() {
     let s = Sandbox::packs();
     let (base, ilp) =
         (linux_log(&simulate(1, 1.0, 1.0, 120)), linux_log(&simulate(2, 0.93, 0.9, 120)));
-    let words =
-        ["1 of 10 modules switch", "1 control", "base (unmeasured)", "####", "not validated"];
+    let words = ["1 of 10 modules switch", "1 control", "6 modules never ran", "not validated"];
     tune(&s, &base, &ilp, "--choices c.json --output out").ok().says(&words);
     assert_eq!(s.json("c.json"), json!({ BLUR: "max-ilp" }));
     s.run("merge-pack default merged --choose c.json").ok();
@@ -239,6 +238,7 @@ fn an_unusable_profile_is_an_error_that_names_it() {
     for (profile, words) in [
         ("", "no timings"),
         ("just a log\n", "no timings"),
+        ("{\"traceEvents\": []}", "it is JSON"),
         ("Index,KernelName,SQ_WAVES\n0,blur,64\n", "no timings"),
         ("Name,Calls,TotalDurationNs\nMEMORY_COPY_HOST_TO_DEVICE,2,100\n", "memory copies"),
         (
@@ -255,58 +255,100 @@ fn an_unusable_profile_is_an_error_that_names_it() {
     s.refuses(&format!("{TUNE} --choices base.txt"), &["not a choices file"]);
 }
 
-fn closed_loop(s: &Sandbox, more: &str) -> std::process::Command {
-    let mut command =
-        s.xtask(&format!("tune-pack default --variant max-ilp wave64 --output out --json {more}"));
-    command.arg("--run").arg(s.fake("tools/benchmark")).env("D4R_ZLUDA_FAST_MATH", "1");
-    command
+#[test]
+fn a_dispatch_and_a_file_count_once_and_a_zero_is_no_time() {
+    let s = Sandbox::packs();
+    let [base, ilp] =
+        [simulate(1, 1.0, 1.0, 40), simulate(2, 1.0, 0.8, 40)].map(|run| v3_trace(&run));
+    let expected = tune(&s, &base, &ilp, "").ok().stdout;
+    let each_twice =
+        |trace: &str| -> String { trace.lines().map(|row| format!("{row}\n{row}\n")).collect() };
+    assert_eq!(tune(&s, each_twice(&base), ilp.repeat(3), "").ok().stdout, expected);
+    s.write("copy.txt", &ilp);
+    assert_eq!(
+        tune(&s, &base, &ilp, "--measured max-ilp copy.txt").ok().says(&["no further run"]).stdout,
+        expected
+    );
+
+    let zeros = simulate(2, 1.0, 1.0, 40)
+        .into_iter()
+        .map(|(name, time)| (name, if name == "blur" { 0 } else { time }));
+    tune(&s, &base, linux_log(&zeros.collect()), "")
+        .ok()
+        .says(&["0 of 10", "without a usable timing"]);
 }
 
 #[test]
-fn measures_in_interleaved_rounds_and_keeps_the_logs() {
+fn a_kernel_that_the_linux_log_calls_native_is_left_out() {
     let s = Sandbox::packs();
-    let report = closed_loop(&s, "--rounds 2").run().ok().json();
-    assert_eq!(report["choices"], json!({ BLUR: "max-ilp", GATHER: "max-ilp", MIX: "max-ilp" }));
-    assert_eq!(report["validated"], false);
-    assert_eq!(s.logged(), ["base", "max-ilp", "WAVE64", "max-ilp", "WAVE64", "base"]);
-    assert_eq!(s.tree("out.logs/1").len(), 6);
-    s.run("verify-pack out").ok();
-}
-
-#[test]
-fn drops_a_variant_that_crashes_or_hangs() {
-    let s = Sandbox::packs();
-    for (variable, words) in [("FAKE_CRASH", "ended with"), ("FAKE_HANG", "timed out")] {
-        let outcome =
-            closed_loop(&s, "--timeout 5").env(variable, format!("{BLUR} WAVE64")).run().ok();
-        let report = outcome.says(&["dropped `wave64`", words]).json();
-        assert_eq!(
-            (&report["dropped"][0]["pack"], report["choices"].as_object().unwrap().len()),
-            (&"wave64".into(), 3)
-        );
+    let [base, ilp] =
+        [simulate(1, 1.0, 1.0, 40), simulate(2, 1.0, 0.8, 40)].map(|run| linux_log(&run));
+    for (line, switched) in
+        [("native kernel blur: verified", "0 of 10"), ("native kernel blur not used", "1 of 10")]
+    {
+        tune(&s, format!("[d4r] {line}\n{base}"), format!("{ilp}[d4r] {line}\n"), "")
+            .ok()
+            .says(&[switched]);
     }
 }
 
 #[test]
-fn returns_a_module_that_breaks_the_check_to_the_base() {
+fn reads_rocpds_summary_and_database() {
     let s = Sandbox::packs();
-    let mut command = closed_loop(&s, "--choices c.json");
-    let report = command
-        .arg("--check")
-        .arg(s.fake("tools/check"))
-        .env("FAKE_WRONG", format!("{MIX} max-ilp"))
-        .run()
-        .ok()
-        .json();
-    assert_eq!((&report["failedCheck"], &report["validated"]), (&json!([MIX]), &true.into()));
-    assert_eq!(s.json("c.json"), json!({ BLUR: "max-ilp", GATHER: "max-ilp" }));
-    assert_eq!(s.bytes(object("out", MIX)), s.bytes(object("default", MIX)));
+    let summary = |blur: u64| {
+        format!(
+            "Name,Calls,DURATION (nsec),MIN (nsec),MAX (nsec),STD_DEV\nblur,100,{blur}00,700,1200,40.5\nscale,100,100000,900,1100,40\nedge,1,5,5,5,\n"
+        )
+    };
+    tune(&s, summary(1000), summary(850), "").ok().says(&["1 of 10"]);
+    #[cfg(sqlite)]
+    {
+        let runs = [simulate(1, 1.0, 1.0, 40), simulate(2, 1.0, 0.8, 40)];
+        let expected = tune(&s, v3_trace(&runs[0]), v3_trace(&runs[1]), "").ok().stdout;
+        for (file, launches) in ["base.txt", "ilp.txt"].iter().zip(runs) {
+            s.remove(file);
+            let rows = rows(
+                "CREATE TABLE kernels (name, start, 'end');",
+                &launches,
+                |_, name, start, time| {
+                    format!("INSERT INTO kernels VALUES ('{name}', {start}, {});", start + time)
+                },
+            );
+            rusqlite::Connection::open(s.path(file))
+                .unwrap()
+                .execute_batch(&format!("BEGIN; {rows} COMMIT;"))
+                .unwrap();
+        }
+        assert_eq!(s.run(TUNE).ok().stdout, expected);
+    }
+}
 
-    s.remove("out");
-    closed_loop(&s, "")
-        .arg("--check")
-        .arg(s.fake("tools/always-fails"))
-        .run()
-        .fails(&["on the base itself"]);
-    assert!(!s.exists("out"));
+#[test]
+fn the_choices_file_keeps_pins_and_rebuilds_the_pack() {
+    let s = Sandbox::packs();
+    let [base, ilp] =
+        [simulate(1, 1.0, 1.0, 40), simulate(2, 1.0, 0.8, 40)].map(|run| linux_log(&run));
+    let assert_writes = |ilp: &str, expected: Value| {
+        tune(&s, &base, ilp, "--choices c.json --output out").ok();
+        assert_eq!(s.json("c.json"), expected);
+        s.run("merge-pack default merged --choose c.json").ok();
+        assert_eq!(s.tree("out"), s.tree("merged"));
+    };
+    s.write("c.json", format!(r#"{{"mix": "wave64", "{GATHER}": "wave64"}}"#));
+    let with_blur = json!({"mix": "wave64", GATHER: "wave64", BLUR: "max-ilp"});
+    assert_writes(&ilp, with_blur.clone());
+    // Another preset does not launch blur, and then a third finds no gain in it.
+    assert_writes(&ilp.replace("name=blur", "name=edge"), with_blur.clone());
+    assert_writes(&base, json!({"mix": "wave64", GATHER: "wave64"}));
+    assert_eq!(s.json("c.json.old-1"), with_blur);
+
+    s.write("package.json", r#"{"name": "my-app"}"#);
+    s.refuses(&format!("{TUNE} --choices package.json"), &["not a choices file"]);
+    s.refuses(&format!("{TUNE} --report package.json"), &["no report"]);
+    s.refuses(
+        &format!(
+            "{TUNE} --skip blur --skip gather --skip pair_encode --skip pair_decode --output out"
+        ),
+        &["nothing could be compared"],
+    );
 }

@@ -1,0 +1,181 @@
+//! `tune-pack --run` and `--check`, with the stand-ins of `tests/fake`.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::packs::*;
+use crate::support::*;
+
+fn tune(s: &Sandbox, more: &str) -> Command {
+    let mut command = s.xtask(&format!("tune-pack default --output out {more}"));
+    if !more.contains("--variant") {
+        command.args(["--variant", "max-ilp", "wave64"]);
+    }
+    command.arg("--run").arg(s.fake("tools/benchmark"));
+    command.env("D4R_ZLUDA_FAST_MATH", "1").env("D4R_ZLUDA_WMMA_FP8_NATIVE", "1");
+    command
+}
+
+fn checked(s: &Sandbox, check: &str) -> Command {
+    let mut command = tune(s, "--json");
+    command.arg("--check").arg(s.fake(&format!("tools/{check}")));
+    command
+}
+
+fn best() -> Value {
+    json!({ BLUR: "max-ilp", GATHER: "max-ilp", MIX: "max-ilp" })
+}
+
+fn runs(report: &Value) -> [u64; 2] {
+    ["runs", "reusedRuns"].map(|key| report["workloads"][0][key].as_u64().unwrap())
+}
+
+#[test]
+fn tries_variants_in_every_module_at_once_and_times_the_result() {
+    let s = Sandbox::packs();
+    let report = tune(&s, "--json --report report.md").run().ok().json();
+    assert_eq!(
+        (&report["choices"], &report["validated"], &report["neverRan"]),
+        (&best(), &false.into(), &5.into())
+    );
+    let (logged, workload) = (s.logged(), &report["workloads"][0]);
+    assert!(logged.len() <= 9 && logged[1].contains("max-ilp") && logged[1].contains("WAVE64"));
+    let notes = s.lines("out", "# variant").join(" ");
+    assert_eq!(logged[logged.len() - 2..], ["run ".into(), format!("run {notes}")]);
+    let measured = workload["confirmation"]["measuredGain"]["percent"].as_f64().unwrap();
+    assert!(
+        (measured - 12.0).abs() < 0.2
+            && workload["confirmation"]["confirmed"] == true
+            && workload["usedPack"] == true
+    );
+    assert!(
+        s.read("report.md").contains(&format!("| `{BLUR}` | `blur` | 20% | max-ilp | +20.0% ["))
+    );
+    assert_eq!(s.tree("out.logs/1").len(), logged.len());
+
+    let text =
+        tune(&s, "--report report.md").run().ok().says(&["reused", "measured +12.0%"]).stdout;
+    assert!(text.lines().all(|line| line.len() <= 100), "{text}");
+    let last = (s.logged().len() + 2).to_string();
+    tune(&s, "").env("FAKE_SLOW_AT", last).run().ok().says(&["the gain is not confirmed"]);
+    s.rename("out", "gfx1101");
+    s.rename("out.logs", "gfx1101.logs");
+    assert!(!s.run("verify-pack .").stdout.contains(".logs"));
+}
+
+#[test]
+fn continues_after_a_kill_and_runs_only_what_is_new() {
+    let s = Sandbox::packs();
+    let mut killed = tune(&s, "--variant max-ilp").env("FAKE_HANG_AT", "2").start();
+    wait_until("the second run hangs", || s.logged().len() == 2);
+    let _ = (killed.kill(), killed.wait());
+    s.append("out.logs/record.jsonl", "{\"run\": {\"cut short");
+    let [first, reused] = runs(&tune(&s, "--json --variant max-ilp").run().ok().json());
+    assert_eq!(reused, 1);
+    assert_eq!(runs(&tune(&s, "--json --variant max-ilp").run().ok().json()), [2, first - 1]);
+    // A run or two for the new variant, and the two that confirm.
+    assert!((3..=4).contains(&runs(&tune(&s, "--json").run().ok().json())[0]));
+    assert_eq!(runs(&tune(&s, "--json --fresh").run().ok().json())[1], 0);
+
+    s.edit("out.logs/record.jsonl", "\"version\":1", "\"version\":2");
+    tune(&s, "").run().fails(&["update xtask", "--fresh"]);
+}
+
+#[test]
+fn each_preset_is_a_workload_with_its_own_confirmation() {
+    let s = Sandbox::packs();
+    let mut command = s.xtask("tune-pack default --variant max-ilp --output out --json");
+    for kernels in ["blur scale", "mix scale", "edge scale"] {
+        command.arg("--run").arg(format!("\"{}\" {kernels}", s.fake("tools/benchmark")));
+    }
+    let report = command.run().ok().json();
+    assert_eq!(report["choices"], json!({ BLUR: "max-ilp", MIX: "max-ilp" }));
+    let confirmed =
+        [0, 1, 2].map(|at| report["workloads"][at]["confirmation"]["confirmed"].clone());
+    assert_eq!(confirmed, [true.into(), true.into(), Value::Null]);
+}
+
+#[test]
+fn a_run_that_fails_or_hangs_once_is_tried_again() {
+    for variable in ["FAKE_FAIL_AT", "FAKE_HANG_AT"] {
+        let s = Sandbox::packs();
+        let report = tune(&s, "--json --timeout 5").env(variable, "2").run().ok().json();
+        assert_eq!((&report["choices"], &report["faults"]), (&best(), &json!([])));
+    }
+}
+
+#[test]
+fn a_crash_or_a_failed_check_costs_one_object_and_is_remembered() {
+    for (variable, kind) in [("FAKE_CRASH", "crashed"), ("FAKE_WRONG", "failedCheck")] {
+        let s = Sandbox::packs();
+        let report = checked(&s, "check").env(variable, format!("{MIX} max-ilp")).run().ok().json();
+        let with_runner_up = json!({ BLUR: "max-ilp", GATHER: "max-ilp", MIX: "wave64" });
+        assert_eq!((&report["choices"], &report["validated"]), (&with_runner_up, &true.into()));
+        assert_eq!(
+            (&report["faults"][0]["id"], &report["faults"][0]["kind"]),
+            (&MIX.into(), &kind.into())
+        );
+        assert_eq!(s.bytes(object("out", MIX)), s.bytes(object("wave64", MIX)));
+        assert_eq!(tune(&s, "--json").run().ok().json()["choices"], with_runner_up);
+    }
+}
+
+#[test]
+fn a_pack_that_failed_the_check_once_is_not_written() {
+    let s = Sandbox::packs();
+    tune(&s, "").run().ok();
+    let failed = s.tree("out");
+    let second_check = (s.logged().len() + 2).to_string();
+    checked(&s, "check").env("FAKE_FAIL_AT", second_check).run().ok().says(&["will not be used"]);
+    assert_ne!(s.tree("out"), failed);
+}
+
+#[test]
+fn only_a_check_that_uses_the_pack_validates_it() {
+    let s = Sandbox::packs();
+    assert_eq!(
+        checked(&s, "always-passes").run().ok().says(&["validates nothing"]).json()["validated"],
+        false
+    );
+    s.remove("out");
+    checked(&s, "always-fails").run().fails(&["on the base itself"]);
+    assert!(!s.exists("out"));
+    for line in ["render;cmp", "render|grep", "render>x", "render&&cmp", "cmp $(render)"] {
+        tune(&s, "").arg("--check").arg(line).run().fails(&["not run by a shell"]);
+    }
+}
+
+#[test]
+fn when_all_fails_nothing_changes_and_a_dead_gpu_blames_no_object() {
+    let s = Sandbox::packs();
+    tune(&s, "--choices c.json").run().ok();
+    let before = (s.tree("out"), s.read("c.json"));
+    let from_third: Vec<String> =
+        (3..40).map(|number| (s.logged().len() + number).to_string()).collect();
+    tune(&s, "--choices c.json --fresh")
+        .env("FAKE_FAIL_AT", from_third.join(","))
+        .run()
+        .fails(&["the base cannot be measured"]);
+    assert!(!s.read("out.logs/record.jsonl").contains("fault"));
+    tune(&s, "--choices c.json --fresh")
+        .env("FAKE_CRASH", " ")
+        .run()
+        .fails(&["nothing could be compared"]);
+    assert_eq!((s.tree("out"), s.read("c.json")), before);
+}
+
+#[test]
+fn every_destination_is_checked_before_the_first_run() {
+    let s = Sandbox::packs();
+    s.write("file", "");
+    for option in [
+        "--choices file/c.json",
+        "--report file/r.md",
+        "--report out/r.md",
+        "--report x --choices x",
+    ] {
+        tune(&s, option).run().exits(1);
+    }
+    assert_eq!(s.logged(), [""; 0]);
+}
