@@ -24,7 +24,7 @@ fn main() -> anyhow::Result<()> {
     #[derive(Parser)]
     struct Arguments {
         /// Which groups to run [default: all]
-        #[arg(value_parser = ["merge", "scan", "trace", "capture", "patches", "modules", "build"])]
+        #[arg(value_parser = ["compile", "merge", "scan", "trace", "capture", "patches", "modules", "build"])]
         groups: Vec<String>,
         /// The old merge_pack.py
         #[arg(long)]
@@ -49,7 +49,8 @@ fn main() -> anyhow::Result<()> {
     let peer =
         |path: &Option<camino::Utf8PathBuf>| path.as_ref().map(|path| bench.checkout.join(path));
     type Group<'a> = (&'a str, &'a dyn Fn() -> anyhow::Result<()>);
-    let groups: [Group<'_>; 7] = [
+    let groups: [Group<'_>; 8] = [
+        ("compile", &|| packs::compile(&bench)),
         ("merge", &|| packs::merge(&bench, peer(&arguments.script).as_deref())),
         ("scan", &|| packs::scan(&bench)),
         ("trace", &|| packs::trace(&bench)),

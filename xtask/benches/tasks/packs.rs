@@ -1,4 +1,4 @@
-//! merge-pack, make-pack and tune-pack.
+//! compile-pack, merge-pack, make-pack and tune-pack.
 
 use std::fmt::Write as _;
 use std::io::{BufWriter, Write};
@@ -10,6 +10,31 @@ use sha2::{Digest, Sha256};
 use crate::measure::{Bench, Contender, Figures, at_most, left_out, ratio, row, speed};
 
 const OBJECT: &[u8] = include_bytes!("../../samples/packs/default/modules/94812e50fbc626d4.co");
+
+/// The stand-in library does a third of a second of work for each module.
+pub fn compile(bench: &Bench) -> Result<()> {
+    let demo = bench.demo("packs")?;
+    let with_workers = |workers: usize| {
+        let out = format!("out-{workers}");
+        for folder in [out.clone(), format!("{out}.cache")] {
+            bench.shell.remove_path(demo.join(folder))?;
+        }
+        let mut command = bench.xtask(&format!(
+            "compile-pack packs/standin.dll libcuda.so {out} --variant max-ilp --jobs {workers}"
+        ));
+        command.current_dir(&demo).env("STANDIN_WORK", "250");
+        Ok(command)
+    };
+    let figures = bench.compare(3, &[&|_| with_workers(1), &|_| with_workers(2)])?;
+    bench.time(bench.command("diff", &format!("-r {demo}/out-1 {demo}/out-2")))?;
+    row("compile-pack, 20 modules, one worker", figures[0], &[]);
+    row(
+        "  two workers, the same packs",
+        figures[1],
+        &[ratio(figures[1], figures[0], "one worker", 0.555)],
+    );
+    Ok(())
+}
 
 /// Real code objects, padded to size and each made different.
 fn write_pack(bench: &Bench, name: &str, modules: usize, bytes: usize) -> Result<()> {

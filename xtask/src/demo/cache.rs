@@ -1,45 +1,76 @@
-//! The cache that ZLUDA would have filled, made from the objects of the sample packs.
+//! The rows that ZLUDA would have put into its cache, made from the objects of the sample packs.
 
-use anyhow::{Context, Result};
+use std::io::Cursor;
+
+use anyhow::{Context, Result, ensure};
 use camino::Utf8Path;
 use rusqlite::Connection;
 
-use super::{LIBRARY, VARIANTS};
-use crate::formats::fatbin;
-use crate::formats::switches::split_zluda_version;
-use crate::host::files;
-use crate::pack::{Pack, zluda_cache};
+use super::{LIBRARY, VARIANTS, sample};
+use crate::formats::switches::{self, Switches, split_zluda_version};
+use crate::formats::{fatbin, manifest, text};
+use crate::host::{env, files};
+use crate::pack::{MANIFEST, zluda_cache};
 
-/// Writes `zluda2.db`, and the library that is to have filled it.
+/// Writes `zluda2.db` with every variant of every fatbin, for `make-pack`.
 pub fn write(folder: &Utf8Path) -> Result<()> {
-    fs_err::write(
-        folder.join(LIBRARY),
-        "A stand-in for the ZLUDA library that filled zluda2.db.\n",
-    )?;
-    let fingerprint = zluda_cache::fingerprint(&folder.join(LIBRARY))?;
-    let database = Connection::open(folder.join("zluda2.db"))?;
-    database.execute_batch(
-        "BEGIN; CREATE TABLE modules (id INTEGER PRIMARY KEY, hash TEXT, zluda_version TEXT, device TEXT, backend_key TEXT, binary BLOB)",
-    )?;
-    let mut dll = files::open(&folder.join("packs/standin.dll"))?;
-    let fatbins = fatbin::find(&mut dll)?.fatbins;
+    let database = open(&folder.join("zluda2.db"))?;
     for variant in VARIANTS {
-        let pack = Pack::open(&folder.join("packs").join(variant))?;
-        let header = &pack.manifest.header;
-        let (_, switches) =
-            split_zluda_version(header.zluda.as_deref().context("a sample has no `# zluda` line")?);
-        let version = format!("standin+{fingerprint}+{switches}");
-        let attributes = serde_json::to_string(&header.attributes)?;
-        for fatbin in &fatbins {
-            let module = pack.manifest.module(fatbin.identity(&mut dll)?.fnv);
-            let (Some(module), Some(ptx)) = (module, fatbin.ptx.last()) else { continue };
-            let hash = ptx.digests(&mut dll)?.blake3.to_string();
-            let object = fs_err::read(pack.object_path(module))?;
-            database.execute(
-                "INSERT INTO modules VALUES (NULL, ?, ?, ?, ?, ?)",
-                (hash, &version, header.arch.as_str(), &attributes, object),
-            )?;
-        }
+        add_rows(&database, &folder.join(LIBRARY), sample("packs/standin.dll")?, variant, None)?;
     }
     Ok(database.execute_batch("COMMIT")?)
+}
+
+/// Caches one fatbin as ZLUDA does, with the switches and the cache folder of the environment.
+pub fn compile(library: &Utf8Path, fatbin: &Utf8Path) -> Result<()> {
+    let names = env::names().filter(|name| name.starts_with(switches::PREFIX));
+    let switches =
+        Switches(names.filter_map(|name| Some((name.clone(), env::var(&name)?))).collect())
+            .compared();
+    let folder = env::var("ZLUDA_CACHE_DIR").context("ZLUDA_CACHE_DIR is not set")?;
+    let database = open(&Utf8Path::new(&folder).join("zluda2.db"))?;
+    let (fatbin, variant) = (files::read(fatbin, files::MIB)?, switches.variant_name(&switches));
+    ensure!(
+        add_rows(&database, library, &fatbin, &variant, Some(&switches))? > 0,
+        "no sample has that module"
+    );
+    Ok(database.execute_batch("COMMIT")?)
+}
+
+fn open(path: &Utf8Path) -> Result<Connection> {
+    let database = Connection::open(path)?;
+    database.execute_batch(
+        "PRAGMA synchronous = OFF; BEGIN; CREATE TABLE IF NOT EXISTS modules
+        (id INTEGER PRIMARY KEY, hash TEXT, zluda_version TEXT, device TEXT, backend_key TEXT, binary BLOB)",
+    )?;
+    Ok(database)
+}
+
+/// Adds a row for each fatbin in `file` that the sample variant has. Returns their number.
+fn add_rows(
+    database: &Connection,
+    library: &Utf8Path,
+    file: &[u8],
+    variant: &str,
+    switches: Option<&Switches>,
+) -> Result<usize> {
+    let pack = manifest::parse(&text::decode(sample(&format!("packs/{variant}/{MANIFEST}"))?)?)
+        .manifest
+        .context("a sample is damaged")?;
+    let (_, own_switches) = split_zluda_version(pack.header.zluda.as_deref().unwrap_or(""));
+    let switches = switches.map_or(own_switches.into(), Switches::to_string);
+    let version = format!("standin+{}+{switches}", zluda_cache::fingerprint(library)?);
+    let attributes = serde_json::to_string(&pack.header.attributes)?;
+    let (mut file, mut added) = (Cursor::new(file), 0);
+    for fatbin in fatbin::find(&mut file)?.fatbins {
+        let module = pack.module(fatbin.identity(&mut file)?.fnv);
+        let (Some(module), Some(ptx)) = (module, fatbin.ptx.last()) else { continue };
+        let hash = ptx.digests(&mut file)?.blake3.to_string();
+        let object = sample(&format!("packs/{variant}/modules/{}", module.file.as_str()))?;
+        added += database.execute(
+            "INSERT INTO modules VALUES (NULL, ?, ?, ?, ?, ?)",
+            (hash, &version, pack.header.arch.as_str(), &attributes, object),
+        )?;
+    }
+    Ok(added)
 }

@@ -4,18 +4,35 @@
 mod cache;
 mod simulation;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use camino::Utf8Path;
 use xshell::{Shell, cmd};
 
-use crate::host::{os, process};
+use crate::host::files::Scratch;
+use crate::host::{os, process, programs};
 
+#[cfg(sqlite)]
+pub use cache::compile;
 pub use simulation::{VARIANTS, benchmark};
 
 const SAMPLES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/samples.rs"));
 
-/// Stands for the library that filled the cache. Only its size and mtime matter.
-pub const LIBRARY: &str = "libcuda.so";
+/// The stand-in for ZLUDA's library, and the switches of the sample packs.
+pub const LIBRARY: &str = if os::IS_WINDOWS { "nvcuda.dll" } else { "libcuda.so" };
+pub const SWITCHES: &str = "D4R_ZLUDA_IGNORE_DENORMAL=1,D4R_ZLUDA_IMPLICIT_MAX_BLOCK=256,D4R_ZLUDA_WMMA=1,D4R_ZLUDA_WMMA_FP8=1";
+
+fn sample(name: &str) -> Result<&'static [u8]> {
+    SAMPLES
+        .iter()
+        .find(|(own, _)| *own == name)
+        .map(|(_, bytes)| *bytes)
+        .with_context(|| format!("there is no sample {name}"))
+}
+
+/// Whether the stand-in library can be built and used here.
+pub fn can_compile_packs() -> bool {
+    cfg!(sqlite) && programs::find("rustc").is_some()
+}
 
 /// Lays out a small project in `folder`.
 pub fn prepare(folder: &Utf8Path) -> Result<()> {
@@ -34,6 +51,12 @@ pub fn prepare(folder: &Utf8Path) -> Result<()> {
         settings += "rust = \"\"\nmingw = \"\"\ncargo-home = \"\"\nrustflags = \"\"\n";
     }
     sh.write_file("xtask.toml", settings)?;
+    if can_compile_packs() {
+        build_library(&sh, "libcuda.rs", LIBRARY)?;
+    } else {
+        // To make-pack, only its size and mtime matter.
+        sh.write_file(LIBRARY, "A stand-in for the ZLUDA library that filled zluda2.db.\n")?;
+    }
     #[cfg(sqlite)]
     cache::write(folder)?;
     simulation::write_profiles(folder)
@@ -45,13 +68,16 @@ pub fn deliver_runtime(folder: &Utf8Path) -> Result<()> {
     sh.change_dir(folder);
     sh.write_file("delivered/README.txt", "A stand-in for a delivered runtime.\n")?;
     sh.create_dir("delivered/zluda")?;
-    sh.create_dir("build")?;
-    let library = if os::IS_WINDOWS { "nvcuda.dll" } else { "libcuda.so" };
-    let (host, built) = (env!("XTASK_HOST"), format!("build/{library}"));
+    build_library(&sh, "external/ZLUDA/zluda/src/lib.rs", &format!("delivered/zluda/{LIBRARY}"))
+}
+
+fn build_library(sh: &Shell, source: &str, library: &str) -> Result<()> {
+    // rustc leaves other files beside its output.
+    let (host, scratch) = (env!("XTASK_HOST"), Scratch::new()?);
+    let built = scratch.path.join(LIBRARY);
     process::read(cmd!(
         sh,
-        "rustc --edition=2021 --crate-type=cdylib -O -Cstrip=debuginfo --target {host}
-            external/ZLUDA/zluda/src/lib.rs -o {built}"
+        "rustc --edition=2021 --crate-type=cdylib -O -Cstrip=debuginfo --target {host} {source} -o {built}"
     ))?;
-    Ok(fs_err::rename(folder.join(built), folder.join("delivered/zluda").join(library))?)
+    Ok(sh.copy_file(built, library)?)
 }

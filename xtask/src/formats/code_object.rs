@@ -41,6 +41,22 @@ impl GpuArch {
         &self.0
     }
 
+    pub fn is_generic(&self) -> bool {
+        self.0.ends_with("-generic")
+    }
+
+    /// Whether code for this target runs on a GPU. Generic code runs on a whole family.
+    fn runs_on(&self, gpu: &Self) -> bool {
+        let families: &[&str] = match &*self.0 {
+            "gfx10-1-generic" => &["gfx101"],
+            "gfx10-3-generic" => &["gfx103"],
+            "gfx11-generic" => &["gfx110", "gfx115"],
+            "gfx12-generic" => &["gfx120"],
+            _ => &[],
+        };
+        self == gpu || families.iter().any(|family| gpu.0.starts_with(family))
+    }
+
     /// From HIP's name for a device, which may end in features: `gfx90a:xnack-`.
     pub fn of_device(name: &str) -> Result<Self> {
         name.split(':').next().unwrap_or(name).to_ascii_lowercase().parse()
@@ -149,6 +165,10 @@ impl Kernel {
 }
 
 fn header<'a>(data: impl ReadRef<'a>) -> Result<&'a Elf> {
+    ensure!(
+        !matches!(data.read_bytes_at(0, 4), Ok(b"__CL" | b"CCOB")),
+        "it is an offload bundle, as hipcc writes, and not the code object inside\nunwrap it with `clang-offload-bundler --unbundle`, or compile with --no-gpu-bundle-output"
+    );
     let header = Elf::parse(data).ok().context("it is not a code object: no 64-bit ELF header")?;
     ensure!(
         header.e_machine(LittleEndian) == elf::EM_AMDGPU
@@ -191,7 +211,7 @@ pub fn check_target<'a>(data: impl ReadRef<'a>, arch: &GpuArch) -> Result<()> {
             GpuArch::of_device(triple.split_once("--").map_or("", |(_, device)| device))?
         }
     };
-    ensure!(target == *arch, "it is a code object for {target}, but the pack is for {arch}");
+    ensure!(target.runs_on(arch), "it is a code object for {target}, but the pack is for {arch}");
     Ok(())
 }
 
@@ -200,7 +220,7 @@ pub fn kernels<'a>(data: impl ReadRef<'a>) -> Result<Vec<Kernel>> {
 }
 
 /// The size of each function by name. The metadata has no code size, and `.text` is padded.
-pub fn code_sizes(data: &[u8]) -> Result<HashMap<String, u64>> {
+pub fn code_sizes<'a>(data: impl ReadRef<'a>) -> Result<HashMap<String, u64>> {
     let sections = header(data)?.sections(LittleEndian, data)?;
     let symbols = sections.symbols(LittleEndian, data, elf::SHT_DYNSYM)?;
     let mut sizes = HashMap::new();

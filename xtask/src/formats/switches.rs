@@ -10,8 +10,18 @@ use std::str::FromStr;
 use anyhow::{Result, bail, ensure};
 
 pub const PREFIX: &str = "D4R_ZLUDA_";
-pub const SCHED_STRATEGY: &str = "D4R_ZLUDA_SCHED_STRATEGY";
-pub const WAVE64: &str = "D4R_ZLUDA_WAVE64";
+const SCHED_STRATEGY: &str = "D4R_ZLUDA_SCHED_STRATEGY";
+const WAVE64: &str = "D4R_ZLUDA_WAVE64";
+
+/// Each variant's name, and the switch that gives it. ZLUDA takes any other strategy for the default.
+pub const VARIANTS: [(&str, &str, &str); 6] = [
+    ("max-ilp", SCHED_STRATEGY, "max-ilp"),
+    ("max-memory-clause", SCHED_STRATEGY, "max-memory-clause"),
+    ("iterative-ilp", SCHED_STRATEGY, "iterative-ilp"),
+    ("iterative-minreg", SCHED_STRATEGY, "iterative-minreg"),
+    ("iterative-maxocc", SCHED_STRATEGY, "iterative-maxocc"),
+    ("wave64", WAVE64, "1"),
+];
 
 /// Variables that the runtime leaves out when it compares its own with a pack's.
 const UNCOMPARED: [&str; 7] =
@@ -31,12 +41,19 @@ impl Switches {
         self
     }
 
+    /// Without the switches that make a variant.
+    pub fn without_variant(&self) -> Self {
+        let mut rest = self.clone();
+        rest.0.retain(|key, _| VARIANTS.iter().all(|(_, own, _)| own != key));
+        rest
+    }
+
     pub fn is_on(&self, key: &str) -> bool {
         self.0.get(key).is_some_and(|value| value == "1")
     }
 
     /// A short name such as `default`, `max-ilp` or `wave64`: the scheduler, the wave size,
-    /// and whatever else is not in `usual`. It is safe as a folder's name.
+    /// and whatever else differs from `usual`. It is safe as a folder's name.
     pub fn variant_name(&self, usual: &Self) -> String {
         let mut words = Vec::new();
         for (key, value) in &self.0 {
@@ -47,6 +64,8 @@ impl Switches {
                 words.push(if value == "1" { name.to_string() } else { format!("{name}-{value}") });
             }
         }
+        let dropped = usual.without_variant().0.into_keys().filter(|key| !self.0.contains_key(key));
+        words.extend(dropped.map(|key| format!("no-{}", key.strip_prefix(PREFIX).unwrap_or(&key))));
         let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
         let words: Vec<String> =
             words.iter().map(|word| word.chars().map(plain).collect()).collect();

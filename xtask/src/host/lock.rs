@@ -4,7 +4,7 @@
 
 use std::fs::{File, TryLockError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::{interrupt, os};
@@ -39,7 +39,13 @@ impl Lock {
                 os::open_lock_file(path).with_context(|| format!("cannot create `{path}`"))?;
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) => return Ok(None),
-                result => result.with_context(|| format!("cannot lock `{path}`"))?,
+                Err(TryLockError::Error(error)) => {
+                    let _ = std::fs::remove_file(path);
+                    bail!(
+                        "cannot lock `{path}`: {error}\nits file system does not support locks; use a folder on another one, or mount it with them (flock for Lustre, lock for NFS)"
+                    )
+                }
+                Ok(()) => {}
             }
             // If the last holder removed the file after we opened it, our lock excludes nobody.
             if os::is_still_at(&file, path) {

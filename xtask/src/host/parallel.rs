@@ -13,6 +13,19 @@ use crate::ui::Progress;
 /// Runs `work` on each item, and returns the results in the order of `items`.
 /// A failure or an interrupt starts nothing more. The error is that of the first item to have one.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    map_on(cores(), items, work)
+}
+
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Like [`map`], on so many threads.
+pub fn map_on<T: Sync, R: Send>(
+    threads: usize,
+    items: &[T],
+    work: impl Fn(&T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
     let next = AtomicUsize::new(0);
     let results = Mutex::new(Vec::from_iter(items.iter().map(|_| None)));
     let worker = || {
@@ -26,9 +39,8 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync)
             lock(&results)[index] = Some(result);
         }
     };
-    let cores = thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|scope| {
-        for _ in 1..cores.min(items.len()) {
+        for _ in 1..threads.min(items.len()) {
             // If the system refuses a further thread, the work is only slower.
             let _ = thread::Builder::new().spawn_scoped(scope, worker);
         }

@@ -59,15 +59,24 @@ impl Stage {
 
     /// Puts the result in the destination's place, and deletes what was there.
     pub fn publish(self) -> Result<()> {
+        self.swap(None)
+    }
+
+    /// The same, but what was there is moved to `kept`.
+    pub fn publish_keeping_old(self, kept: &Utf8Path) -> Result<()> {
+        self.swap(Some(kept))
+    }
+
+    fn swap(self, kept: Option<&Utf8Path>) -> Result<()> {
         let destination = &self.destination;
         let swap = || -> Result<()> {
             if !files::is_present(destination) {
                 return Ok(fs_err::rename(&self.new, destination)?);
             }
-            if os::exchange(&self.new, destination)? {
+            if kept.is_none() && os::exchange(&self.new, destination)? {
                 return Ok(());
             }
-            let old = beside(destination, "old");
+            let old = kept.map_or(beside(destination, "old"), Utf8Path::to_path_buf);
             os::check_not_in_use(destination)?;
             fs_err::rename(destination, &old)?;
             if let Err(error) = fs_err::rename(&self.new, destination) {
@@ -75,7 +84,9 @@ impl Stage {
                     .with_context(|| format!("the old result is in `{old}`"))?;
                 return Err(error.into());
             }
-            let _ = std::fs::remove_dir_all(&old);
+            if kept.is_none() {
+                let _ = std::fs::remove_dir_all(&old);
+            }
             Ok(())
         };
         swap().map_err(|error| {

@@ -45,12 +45,11 @@ pub fn library_folders(prefix: &str) -> Vec<Utf8PathBuf> {
 }
 
 /// Loads a library for good, and binds all its symbols now. Later ones may use them.
-pub fn load_library(path: &Utf8Path) -> Result<()> {
+pub fn load_library(path: &Utf8Path) -> Result<&'static libloading::Library> {
     use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
     // SAFETY: it runs the library's code, for which the caller has given up this process.
     let library = unsafe { Library::open(Some(path.as_str()), RTLD_NOW | RTLD_GLOBAL) }?;
-    library.into_raw();
-    Ok(())
+    Ok(Box::leak(Box::new(library.into())))
 }
 
 pub fn change_time_and_inode(metadata: &Metadata) -> Option<(i64, u64)> {

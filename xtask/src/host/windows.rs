@@ -31,14 +31,13 @@ pub fn library_folders(_prefix: &str) -> Vec<Utf8PathBuf> {
 }
 
 /// Loads a library for good. What it needs is looked for beside it first.
-pub fn load_library(path: &Utf8Path) -> Result<()> {
+pub fn load_library(path: &Utf8Path) -> Result<&'static libloading::Library> {
     use libloading::os::windows::{LOAD_WITH_ALTERED_SEARCH_PATH, Library};
     // That flag wants backslashes.
     let path = path.as_str().replace('/', "\\");
     // SAFETY: it runs the library's code, for which the caller has given up this process.
     let library = unsafe { Library::load_with_flags(&path, LOAD_WITH_ALTERED_SEARCH_PATH) }?;
-    library.into_raw();
-    Ok(())
+    Ok(Box::leak(Box::new(library.into())))
 }
 
 pub fn change_time_and_inode(_metadata: &Metadata) -> Option<(i64, u64)> {

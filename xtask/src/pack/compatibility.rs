@@ -26,8 +26,7 @@ fn setting(key: &str) -> String {
 impl Allowed {
     /// The scheduler and the wave size keep results bit-exact, so they may always differ.
     pub fn with(keys: &[String]) -> Self {
-        let keys =
-            keys.iter().map(String::as_str).chain([switches::SCHED_STRATEGY, switches::WAVE64]);
+        let keys = keys.iter().map(String::as_str).chain(switches::VARIANTS.map(|(_, key, _)| key));
         Self(keys.map(setting).collect())
     }
 

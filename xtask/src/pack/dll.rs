@@ -8,6 +8,7 @@ use camino::Utf8Path;
 use crate::formats::digest::{Identity, Sha256};
 use crate::formats::fatbin::{self, Damage, Fatbin, PtxDigests};
 use crate::host::{files, interrupt, parallel};
+use crate::ui;
 
 pub struct Dll {
     pub name: String,
@@ -17,6 +18,7 @@ pub struct Dll {
 }
 
 pub struct HashedFatbin {
+    pub offset: u64,
     pub identity: Identity,
     pub has_ptx: bool,
     /// The entries that could be read.
@@ -27,6 +29,9 @@ impl Dll {
     pub fn scan(path: &Utf8Path) -> Result<Self> {
         let (found, sha256) = parallel::join(|| Self::read_fatbins(path), || files::sha256(path));
         let (fatbins, damaged) = found?;
+        for Damage { offset, problem } in damaged.iter().take(20) {
+            ui::warn(format_args!("`{path}` has a damaged fatbin at byte {offset}: {problem}"));
+        }
         let name = path.file_name().unwrap_or("").replace(char::is_control, " ");
         Ok(Self { name, sha256: sha256?, fatbins, damaged })
     }
@@ -57,10 +62,6 @@ impl Dll {
         Ok((fatbins, damaged))
     }
 
-    pub fn fatbin_count(&self) -> usize {
-        self.fatbins.len()
-    }
-
     pub fn ptx_count(&self) -> usize {
         self.fatbins.iter().map(|fatbin| fatbin.ptx.len()).sum()
     }
@@ -87,6 +88,7 @@ fn hash(
     }
     Ok((
         HashedFatbin {
+            offset: fatbin.offset,
             identity: fatbin.identity(&mut file)?,
             has_ptx: !fatbin.ptx.is_empty(),
             ptx,

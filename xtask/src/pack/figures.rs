@@ -5,14 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 
+use super::Pack;
+use super::objects::{self, Placement};
 use super::occupancy::occupancy;
-use super::{LARGEST_OBJECT, Pack};
-use crate::formats::code_object;
 use crate::formats::digest::{FatbinId, Sha256};
-use crate::host::{files, parallel};
+use crate::host::parallel;
 
 #[derive(Serialize)]
 pub struct ModuleFigures {
@@ -68,30 +68,26 @@ pub fn inspect(pack: &Pack) -> Result<Vec<ModuleFigures>> {
     let header = &pack.manifest.header;
     let modules: Vec<_> = pack.manifest.modules().collect();
     parallel::map_with_progress("Reading", &modules, |&(id, module)| {
-        let path = pack.object_path(module);
-        let bytes = files::read_regular(&path, LARGEST_OBJECT)?;
-        let read = || -> Result<Vec<KernelFigures>> {
-            ensure!(
-                Sha256::of(&bytes) == module.sha256,
-                "its SHA-256 is not the manifest's\n`cargo xtask verify-pack` lists all faults"
-            );
-            code_object::check_target(&*bytes, &header.arch)?;
-            let sizes = code_object::code_sizes(&bytes)?;
-            let kernels = code_object::kernels(&*bytes)?.into_iter().map(|kernel| KernelFigures {
-                wave_size: kernel.wave_size,
-                vgprs: kernel.vgprs,
-                sgprs: kernel.sgprs,
-                vgpr_spills: kernel.vgpr_spills,
-                sgpr_spills: kernel.sgpr_spills,
-                scratch_bytes: kernel.scratch_bytes,
-                lds_bytes: kernel.lds_bytes,
-                code_bytes: sizes.get(&kernel.name).copied(),
-                occupancy: occupancy(&header.arch, &kernel),
-                name: kernel.name,
-            });
-            Ok(kernels.collect())
-        };
-        let kernels = read().with_context(|| format!("`{path}`"))?;
+        let object = objects::check(
+            pack.object_path(module),
+            module.sha256,
+            &header.arch,
+            &Placement::Nowhere,
+        )?;
+        let sizes = object.code_sizes()?;
+        let kernels = object.kernels()?.into_iter().map(|kernel| KernelFigures {
+            wave_size: kernel.wave_size,
+            vgprs: kernel.vgprs,
+            sgprs: kernel.sgprs,
+            vgpr_spills: kernel.vgpr_spills,
+            sgpr_spills: kernel.sgpr_spills,
+            scratch_bytes: kernel.scratch_bytes,
+            lds_bytes: kernel.lds_bytes,
+            code_bytes: sizes.get(&kernel.name).copied(),
+            occupancy: occupancy(&header.arch, &kernel),
+            name: kernel.name,
+        });
+        let kernels = kernels.collect();
         let switches = pack.manifest.switches_of(id);
         let variant = switches.variant_name(&header.switches);
         Ok(ModuleFigures {

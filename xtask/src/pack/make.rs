@@ -3,18 +3,19 @@
 //! ZLUDA's cache knows an object by the BLAKE3 of its PTX, and a pack knows it by the id of its
 //! fatbin. Reading the DLL gives both, and so ties the two together.
 
-use std::collections::{HashMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Write;
 
 use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::dll::Dll;
+use super::dll::{Dll, HashedFatbin};
 use super::output::{Output, StagedPack};
 use super::zluda_cache::{Cache, Variant};
-use super::{MISSING, MODULES, MadePack};
-use crate::formats::code_object::{self, GpuArch};
-use crate::formats::digest::Sha256;
+use super::{MISSING, MODULES, MadePack, Pack};
+use crate::formats::code_object::GpuArch;
+use crate::formats::digest::{Identity, Sha256};
 use crate::formats::manifest::{self, Entry, Manifest, Module};
 use crate::formats::switches::Switches;
 use crate::host::interrupt;
@@ -84,20 +85,42 @@ pub fn select<'a>(
         return Ok(vec![(first, out.into())]);
     }
 
-    let mut common = first.compilation.switches.clone();
-    common.0.retain(|key, value| {
-        chosen.iter().all(|variant| variant.compilation.switches.0.get(key) == Some(value))
-    });
+    let usual = usual_switches(&chosen, out);
     let mut names = HashSet::new();
     let named = chosen.iter().map(|variant| {
         let switches = &variant.compilation.switches;
-        let mut name = switches.variant_name(&common);
+        let mut name = switches.variant_name(&usual);
         if manifest::is_device_name(&name) || !names.insert(name.clone()) {
             name = format!("{name}-{}", Sha256::of(switches.to_string()).prefix(8));
         }
         (*variant, out.join(name))
     });
     Ok(named.collect())
+}
+
+/// The switches of `default`, against which the others are named: those that it has in `out`
+/// already, or else those of the most objects. So an experiment in the cache renames nothing.
+fn usual_switches(variants: &[&Variant], out: &Utf8Path) -> Switches {
+    let mut objects = BTreeMap::<Switches, usize>::new();
+    for variant in variants {
+        *objects.entry(variant.compilation.switches.without_variant()).or_default() +=
+            variant.rows.len();
+    }
+    let earlier = Pack::open(&out.join("default")).ok().map(|pack| pack.manifest.header.switches);
+    let rank = |(switches, count): &(Switches, usize)| {
+        (Some(switches) == earlier.as_ref(), *count, Reverse(switches.0.len()))
+    };
+    objects.into_iter().max_by_key(rank).unwrap_or_default().0
+}
+
+/// Gives a fatbin's object, if it has one, with the PTX that it was compiled from.
+pub type FindModule<'a> = &'a dyn Fn(&HashedFatbin) -> Result<Option<(Identity, Vec<u8>)>>;
+
+/// A pack that is whole, and has only to be published.
+pub struct Ready<'a> {
+    staged: StagedPack<'a>,
+    manifest: Manifest,
+    made: MadePack,
 }
 
 /// Stages every pack before it publishes the first.
@@ -108,93 +131,89 @@ pub fn make(
 ) -> Result<Vec<MadePack>> {
     let mut ready = Vec::new();
     for (variant, path, output) in packs {
-        if !dll
-            .fatbins
-            .iter()
-            .flat_map(|fatbin| &fatbin.ptx)
-            .any(|ptx| variant.rows.contains_key(&*ptx.blake3.to_hex()))
-        {
+        if dll.fatbins.iter().any(|fatbin| variant.row_for(fatbin).is_some()) {
+            ready.push(Ready::stage(
+                dll,
+                variant,
+                &|fatbin| cache.module(variant, fatbin),
+                path,
+                output,
+            )?);
+        } else {
             ui::warn(format_args!("nothing of this DLL is among the cache's {variant}"));
-            continue;
         }
-        let staged = output.stage()?;
-        let (text, made) = fill(dll, cache, variant, path, &staged)?;
-        ready.push((staged, text, made));
     }
     ensure!(
         !ready.is_empty(),
-        "none of the DLL's {} has an object in the cache\nrun the program under this ZLUDA build first, so that it compiles them",
+        "none of the DLL's {} has an object in the cache\nrun the program under this ZLUDA build first, or use `cargo xtask compile-pack`",
         ui::count(dll.fatbins.len(), "fatbin")
     );
-    ready.into_iter().map(|(staged, text, made)| staged.publish(&text).map(|()| made)).collect()
+    ready.into_iter().map(Ready::publish).collect()
 }
 
-/// Writes the objects and `missing.txt`, and returns the manifest's text.
-fn fill(
-    dll: &Dll,
-    cache: &Cache,
-    variant: &Variant,
-    path: &Utf8Path,
-    staged: &StagedPack<'_>,
-) -> Result<(String, MadePack)> {
-    let mut manifest = header(dll, variant)?;
-    let mut missing = String::new();
-    let mut seen = HashMap::new();
-    for (index, fatbin) in dll.fatbins.iter().enumerate() {
-        interrupt::check()?;
-        let id = fatbin.identity.fnv;
-        if let Some(earlier) = seen.insert(id, fatbin.identity) {
-            ensure!(
-                earlier == fatbin.identity,
-                "two different fatbins have the hash {id}, which a pack cannot tell apart"
-            );
-            continue;
-        }
-        // ZLUDA tries a fatbin's entries from last to first.
-        let compiled = fatbin
-            .ptx
-            .iter()
-            .rev()
-            .find_map(|ptx| Some((ptx, variant.rows.get(&*ptx.blake3.to_hex())?)));
-        let module = match compiled {
-            Some((ptx, row)) => {
-                let read = || -> Result<Vec<u8>> {
-                    let object = cache.object(*row)?;
-                    code_object::check_target(&*object, &manifest.header.arch)?;
-                    code_object::kernels(&*object)?;
-                    Ok(object)
-                };
-                let object = read().map_err(|error| {
-                    anyhow::anyhow!("row {row} of the cache, for fatbin {id}: {error:#}\ndelete the cache and let ZLUDA fill it again")
-                })?;
-                let name = format!("{id}.co");
-                fs_err::write(staged.folder().join(MODULES).join(&name), &object)?;
-                Some(Module { ptx: ptx.identity, sha256: Sha256::of(&object), file: name.parse()? })
-            }
-            None if fatbin.has_ptx => {
-                writeln!(missing, "{index}:{id}")?;
+impl<'a> Ready<'a> {
+    /// Writes the objects and `missing.txt`. `variant` gives the header.
+    pub fn stage(
+        dll: &Dll,
+        variant: &Variant,
+        find: FindModule<'_>,
+        path: &Utf8Path,
+        output: &'a Output,
+    ) -> Result<Self> {
+        let (staged, mut manifest) = (output.stage()?, header(dll, variant)?);
+        let (mut missing, mut seen) = (String::new(), HashMap::new());
+        for (index, fatbin) in dll.fatbins.iter().enumerate() {
+            interrupt::check()?;
+            let id = fatbin.identity.fnv;
+            if let Some(earlier) = seen.insert(id, fatbin.identity) {
+                ensure!(
+                    earlier == fatbin.identity,
+                    "two different fatbins have the hash {id}, which a pack cannot tell apart"
+                );
                 continue;
             }
-            None => None,
+            let module = match find(fatbin)? {
+                Some((ptx, object)) => {
+                    let name = format!("{id}.co");
+                    fs_err::write(staged.folder().join(MODULES).join(&name), &object)?;
+                    Some(Module { ptx, sha256: Sha256::of(&object), file: name.parse()? })
+                }
+                None if fatbin.has_ptx => {
+                    writeln!(missing, "{index}:{id}")?;
+                    continue;
+                }
+                None => None,
+            };
+            manifest
+                .entries
+                .insert(id, Entry { fatbin: fatbin.identity, module, surplus: Vec::new() });
+        }
+        fs_err::write(staged.folder().join(MISSING), &missing)?;
+        let modules = manifest.modules().count();
+        let made = MadePack {
+            path: path.into(),
+            arch: manifest.header.arch.clone(),
+            switches: manifest.header.switches.to_string(),
+            modules,
+            empty: manifest.entries.len() - modules,
+            missing: missing.lines().count(),
         };
-        manifest.entries.insert(id, Entry { fatbin: fatbin.identity, module, surplus: Vec::new() });
+        Ok(Self { staged, manifest, made })
     }
-    fs_err::write(staged.folder().join(MISSING), &missing)?;
 
-    // A new pack has its entries sorted as text, so `empty` ones come first.
-    let text = manifest.render()?;
-    let mut lines: Vec<&str> = text.split_inclusive('\n').collect();
-    lines[manifest.header.lines.len()..].sort_unstable();
-    let modules = manifest.modules().count();
-    let made = MadePack {
-        path: path.into(),
-        switches: manifest.header.switches.to_string(),
-        modules,
-        empty: manifest.entries.len() - modules,
-        missing: missing.lines().count(),
-        arch: manifest.header.arch,
-    };
-    Ok((lines.concat(), made))
+    pub fn publish(self) -> Result<MadePack> {
+        // A new pack has its entries sorted as text, so `empty` ones come first.
+        let (text, new) = (self.manifest.render()?, &self.manifest.header);
+        let mut lines: Vec<&str> = text.split_inclusive('\n').collect();
+        lines[new.lines.len()..].sort_unstable();
+        // A pack is replaced only by a new edition of itself, and by one that lacks nothing of it.
+        self.staged.publish(&lines.concat(), |old| {
+            (&old.header.arch, &old.header.switches) != (&new.arch, &new.switches)
+                || old.header.dll == new.dll
+                    && old.modules().any(|(id, _)| self.manifest.module(id).is_none())
+        })?;
+        Ok(self.made)
+    }
 }
 
 /// Read back through the parser, so that nothing from the cache becomes a line that it would refuse.

@@ -147,7 +147,20 @@ impl Plan<'_> {
         parallel::map_with_progress("Merging", &work, |(id, placement)| {
             self.place(*id, placement)
         })?;
-        staged.map_or(Ok(()), |staged| staged.publish(&text))
+        let Some(staged) = staged else { return Ok(()) };
+        let missing = self.base.missing()?;
+        if !missing.is_empty() {
+            fs_err::write(staged.folder().join(super::MISSING), missing.join("\n") + "\n")?;
+        }
+        // An earlier merge can be made again. Any other pack may have taken hours to compile.
+        let is_at_hand = |id, module: &Module| {
+            packs
+                .iter()
+                .any(|pack| pack.manifest.module(id).is_some_and(|own| own.sha256 == module.sha256))
+        };
+        staged.publish(&text, |old| {
+            old.notes.is_empty() && !old.modules().all(|(id, module)| is_at_hand(id, module))
+        })
     }
 
     fn place(&self, id: FatbinId, placement: &Placement) -> Result<()> {

@@ -10,7 +10,10 @@
 pub mod choices;
 pub mod compatibility;
 #[cfg(sqlite)]
+pub mod compile;
+#[cfg(sqlite)]
 pub mod dll;
+pub mod driver;
 pub mod figures;
 pub mod kernel_index;
 #[cfg(sqlite)]
@@ -30,9 +33,11 @@ use object::ReadCache;
 use serde::Serialize;
 
 use crate::formats::code_object::{self, GpuArch, Kernel};
+use crate::formats::digest::FatbinId;
 use crate::formats::manifest::{self, Finding, Manifest, Module};
 use crate::formats::text;
 use crate::host::{files, paths};
+use crate::ui;
 
 pub const MANIFEST: &str = "microcuda-pack.txt";
 pub const MODULES: &str = "modules";
@@ -74,6 +79,11 @@ impl Pack {
         object_path(&self.folder, module)
     }
 
+    /// Its `missing.txt`: the fatbins that had no object.
+    pub fn missing(&self) -> Result<Vec<String>> {
+        missing_lines(&self.folder, &self.manifest)
+    }
+
     /// Reads the metadata alone, not the code.
     pub fn kernels(&self, module: &Module) -> Result<Vec<Kernel>> {
         let path = self.object_path(module);
@@ -92,6 +102,38 @@ pub struct MadePack {
     pub empty: usize,
     /// Fatbins with PTX for which the cache has no object.
     pub missing: usize,
+}
+
+impl std::fmt::Display for MadePack {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (modules, missing) =
+            (ui::count(self.modules, "module"), ui::count(self.missing, "fatbin"));
+        write!(f, "{modules}, {} empty, {missing} had no object -> {}", self.empty, self.path)
+    }
+}
+
+/// A fatbin for which ZLUDA gave no object.
+#[derive(Serialize)]
+pub struct FailedModule {
+    pub variant: String,
+    pub id: FatbinId,
+    /// How its process ended, and ZLUDA's last words.
+    pub reason: String,
+    pub log: Utf8PathBuf,
+}
+
+/// The lines of `missing.txt`, each `INDEX:ID`, for fatbins that the manifest does lack.
+fn missing_lines(folder: &Utf8Path, manifest: &Manifest) -> Result<Vec<String>> {
+    let path = folder.join(MISSING);
+    let text =
+        if path.is_file() { files::read_text(&path, LARGEST_MANIFEST)? } else { String::new() };
+    let is_listed = |line: &&str| {
+        line.rsplit(':')
+            .next()
+            .and_then(|id| id.parse().ok())
+            .is_some_and(|id| manifest.entries.contains_key(&id))
+    };
+    Ok(text.split_whitespace().filter(|line| !is_listed(line)).map(String::from).collect())
 }
 
 fn object_path(pack: &Utf8Path, module: &Module) -> Utf8PathBuf {

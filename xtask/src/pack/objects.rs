@@ -1,5 +1,6 @@
 //! Checking a code object against its manifest, in the same read that copies it.
 
+use std::collections::HashMap;
 use std::io;
 
 use anyhow::{Context, Result, ensure};
@@ -28,6 +29,10 @@ pub struct CheckedObject {
 impl CheckedObject {
     pub fn kernels(&self) -> Result<Vec<Kernel>> {
         code_object::kernels(&self.data).with_context(|| format!("`{}`", self.path))
+    }
+
+    pub fn code_sizes(&self) -> Result<HashMap<String, u64>> {
+        code_object::code_sizes(&self.data).with_context(|| format!("`{}`", self.path))
     }
 }
 

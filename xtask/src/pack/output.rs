@@ -1,7 +1,7 @@
 //! The *output*: the folder that a pack is written to.
 //!
 //! Publishing replaces that folder whole. So it must not overlap an input, and must hold nothing but
-//! an earlier pack.
+//! an earlier pack. One that may have been named by a slip is *set aside*, not deleted.
 
 use std::collections::HashSet;
 
@@ -9,13 +9,10 @@ use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::{MANIFEST, MISSING, MODULES, Pack};
-use crate::formats::digest;
+use crate::formats::manifest::Manifest;
 use crate::host::stage::{self, Stage};
-use crate::host::{files, paths};
+use crate::host::{files, numbered, paths};
 use crate::ui;
-
-/// The file names of the objects that a manifest lists.
-type Listed = HashSet<String>;
 
 pub struct Output {
     name: Utf8PathBuf,
@@ -78,19 +75,15 @@ impl Output {
         )
     }
 
-    /// The objects of the pack that is there now. Fails if there is more than a pack.
-    fn read_contents(&self) -> Result<Listed> {
-        let mut listed = Listed::new();
-        if self.place.join(MANIFEST).is_file()
-            && let Some(manifest) = super::read_manifest(&self.place)?.manifest
-        {
-            listed.extend(manifest.modules().map(|(_, module)| module.file.as_str().to_string()));
-        }
-        self.check_contents(&listed)?;
-        Ok(listed)
+    /// The manifest of the pack that is there now. Fails if there is more than a pack.
+    fn read_contents(&self) -> Result<Option<Manifest>> {
+        let is_pack = self.place.join(MANIFEST).is_file();
+        let manifest = if is_pack { super::read_manifest(&self.place)?.manifest } else { None };
+        self.check_contents(manifest.as_ref())?;
+        Ok(manifest)
     }
 
-    fn check_contents(&self, listed: &Listed) -> Result<()> {
+    fn check_contents(&self, manifest: Option<&Manifest>) -> Result<()> {
         if !files::is_present(&self.place) {
             return Ok(());
         }
@@ -99,10 +92,11 @@ impl Output {
             "the output `{}` is a file, and will not be replaced\nname a new folder",
             self.name
         );
-        let is_object = |name: &str| {
-            listed.contains(name)
-                || name.strip_suffix(".co").is_some_and(|id| id.len() == 16 && digest::is_hex(id))
-        };
+        let listed: HashSet<&str> = manifest
+            .iter()
+            .flat_map(|manifest| manifest.modules())
+            .map(|(_, module)| module.file.as_str())
+            .collect();
         let mut foreign = Vec::new();
         for entry in files::list(&self.place)? {
             match &*entry.name {
@@ -111,7 +105,7 @@ impl Output {
                 MODULES if entry.kind.is_dir() => {
                     let others = files::list(&entry.path)?
                         .into_iter()
-                        .filter(|file| !file.kind.is_file() || !is_object(&file.name));
+                        .filter(|file| !file.kind.is_file() || !listed.contains(&*file.name));
                     foreign.extend(others.map(|file| format!("{MODULES}/{}", file.name)));
                 }
                 _ => foreign.push(entry.name),
@@ -136,7 +130,7 @@ impl Output {
 
 pub struct StagedPack<'a> {
     output: &'a Output,
-    before: Listed,
+    before: Option<Manifest>,
     stage: Stage,
 }
 
@@ -145,10 +139,27 @@ impl StagedPack<'_> {
         self.stage.folder()
     }
 
-    pub fn publish(self, manifest: &str) -> Result<()> {
+    /// `is_worth_keeping` says whether the pack that is replaced is to be set aside.
+    pub fn publish(
+        self,
+        manifest: &str,
+        is_worth_keeping: impl Fn(&Manifest) -> bool,
+    ) -> Result<()> {
         fs_err::write(self.folder().join(MANIFEST), manifest)?;
         // Someone may have saved a file there meanwhile.
-        self.output.check_contents(&self.before)?;
-        self.stage.publish()
+        self.output.check_contents(self.before.as_ref())?;
+        if !self.before.as_ref().is_some_and(is_worth_keeping) {
+            return self.stage.publish();
+        }
+        let Output { name, place } = self.output;
+        let aside = numbered::first_free(
+            place.parent().unwrap_or(place),
+            &format!(".{}.old-", place.file_name().unwrap_or("")),
+        );
+        self.stage.publish_keeping_old(&aside)?;
+        ui::warn(format!(
+            "`{name}` held modules that the new pack lacks, so that pack is kept as `{aside}`; delete it if you meant to replace it"
+        ));
+        Ok(())
     }
 }

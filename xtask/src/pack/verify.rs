@@ -2,16 +2,19 @@
 //!
 //! Unlike the other tasks, this reads on past a faulty manifest, so as to list every *finding*.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
 use super::objects::{self, Placement};
-use super::{LARGEST_MANIFEST, MANIFEST};
-use crate::formats::manifest::{self, Header};
+use super::{LARGEST_MANIFEST, MANIFEST, MISSING, MODULES};
+use crate::formats::manifest::{self, Header, Manifest};
 use crate::formats::switches::Switches;
 use crate::formats::text;
 use crate::host::{files, parallel};
+use crate::ui;
 
 #[derive(Serialize)]
 pub struct Verdict {
@@ -28,7 +31,7 @@ pub fn verify(folder: &Utf8Path) -> Result<Vec<Verdict>> {
     let is_pack = |entry: &files::DirEntry| {
         !entry.name.starts_with('.')
             && entry.path.is_dir()
-            && (entry.name.starts_with("gfx") && !entry.name.ends_with(".logs")
+            && (entry.name.starts_with("gfx") && !entry.name.contains('.')
                 || entry.path.join(MANIFEST).exists())
     };
     let packs: Vec<_> = files::list(folder)?.into_iter().filter(is_pack).collect();
@@ -66,6 +69,7 @@ fn verify_one(folder: &Utf8Path, looked_up_as: Option<&str>) -> Result<Verdict> 
             .iter()
             .map(|fault| format!("{path}: {fault}")),
     );
+    verdict.findings.extend(gaps(folder, &manifest)?.iter().map(|gap| format!("{path}: {gap}")));
     let modules: Vec<_> = manifest.modules().collect();
     let faults = parallel::map_with_progress("Verifying", &modules, |(id, module)| {
         let path = super::object_path(folder, module);
@@ -79,6 +83,39 @@ fn verify_one(folder: &Utf8Path, looked_up_as: Option<&str>) -> Result<Verdict> 
     verdict.modules = modules.len();
     verdict.findings.extend(faults.into_iter().flatten());
     Ok(verdict)
+}
+
+/// The runtime has no fallback: a fatbin without an entry fails to load.
+fn gaps(folder: &Utf8Path, manifest: &Manifest) -> Result<Vec<String>> {
+    let mut gaps = Vec::new();
+    if manifest.entries.is_empty() {
+        gaps.push("it has no entries, so every load fails; make the pack again".into());
+    }
+    let missing = super::missing_lines(folder, manifest)?;
+    if !missing.is_empty() {
+        gaps.push(format!(
+            "the runtime cannot load {} that {MISSING} lists: {}; compile them, or use this pack only as a variant of a whole one",
+            ui::count(missing.len(), "fatbin"),
+            ui::some_of(missing)
+        ));
+    }
+    let listed: HashSet<&str> =
+        manifest.modules().map(|(_, module)| module.file.as_str()).collect();
+    let is_orphan = |name: &String| {
+        let id =
+            name.strip_suffix(".co").filter(|id| id.len() == 16).and_then(|id| id.parse().ok());
+        id.is_some_and(|id| !manifest.entries.contains_key(&id)) && !listed.contains(name.as_str())
+    };
+    let objects =
+        files::list(&folder.join(MODULES)).unwrap_or_default().into_iter().map(|entry| entry.name);
+    let orphans: Vec<String> = objects.filter(is_orphan).collect();
+    if !orphans.is_empty() {
+        gaps.push(format!(
+            "it has no entry for {} in {MODULES}/, and may be cut short; make the pack again, or remove them if they are strays",
+            ui::some_of(orphans)
+        ));
+    }
+    Ok(gaps)
 }
 
 /// We decode what Windows tools save, but the runtime reads the bytes as they are.
@@ -99,6 +136,9 @@ fn header_faults(header: &Header, looked_up_as: Option<&str>) -> Vec<String> {
             "the runtime looks for this pack in a folder named `{}`, not `{name}`; rename it, or verify it by itself",
             header.arch
         ));
+    }
+    if header.arch.is_generic() {
+        faults.push(format!("no GPU is named {}, so the runtime refuses the pack; name the GPU itself, such as gfx1101", header.arch));
     }
     for key in header.switches.0.keys().filter(|key| !Switches::is_compared(key)) {
         faults.push(format!(

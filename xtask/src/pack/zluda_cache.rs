@@ -13,7 +13,9 @@ use camino::Utf8Path;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
 use super::LARGEST_OBJECT;
-use crate::formats::code_object::GpuArch;
+use super::dll::HashedFatbin;
+use crate::formats::code_object::{self, GpuArch};
+use crate::formats::digest::Identity;
 use crate::formats::switches::{Switches, split_zluda_version};
 use crate::host::files;
 use crate::ui;
@@ -39,14 +41,26 @@ pub struct Compilation {
     pub switches: Switches,
     /// JSON, as ZLUDA wrote it.
     pub attributes: String,
-    build: String,
+    pub build: String,
 }
 
+#[derive(Clone)]
 pub struct Variant {
     pub compilation: Compilation,
     pub zluda_version: String,
     /// The row for each PTX, by its BLAKE3.
     pub rows: HashMap<String, RowId>,
+}
+
+impl Variant {
+    /// ZLUDA tries a fatbin's entries from last to first.
+    pub fn row_for(&self, fatbin: &HashedFatbin) -> Option<(Identity, RowId)> {
+        fatbin
+            .ptx
+            .iter()
+            .rev()
+            .find_map(|ptx| Some((ptx.identity, *self.rows.get(&*ptx.blake3.to_hex())?)))
+    }
 }
 
 impl fmt::Display for Variant {
@@ -62,16 +76,64 @@ impl fmt::Display for Variant {
 
 pub struct Cache {
     database: Connection,
-    /// Those of the build that was asked for. Never empty.
     pub variants: Vec<Variant>,
+    /// The number of rows of every build.
+    builds: BTreeMap<String, usize>,
 }
 
 impl Cache {
-    pub fn open(path: &Utf8Path, library: &Utf8Path) -> Result<Self> {
+    /// With only the variants that `library` compiled, of which there is at least one.
+    pub fn of_library(path: &Utf8Path, library: &Utf8Path) -> Result<Self> {
         let wanted = fingerprint(library)?;
+        let mut cache = Self::open(path, Some(&wanted))?;
+        if cache.variants.iter().any(|variant| variant.compilation.build.contains('+')) {
+            cache.variants.retain(|variant| variant.compilation.build.contains('+'));
+            return Ok(cache);
+        }
+        // Unpatched ZLUDA names only its commit, which is in its library too.
+        if !cache.variants.is_empty() {
+            let bytes = files::read_regular(library, 2048 * files::MIB)?;
+            let has_fingerprints = |commit: &str| {
+                cache.builds.keys().any(|build| build.starts_with(&format!("{commit}+")))
+            };
+            let is_its = |commit: &str| {
+                memchr::memmem::find(&bytes, commit.as_bytes()).is_some()
+                    && !has_fingerprints(commit)
+            };
+            cache.variants.retain(|variant| is_its(&variant.compilation.build));
+        }
+        if let Some(variant) = cache.variants.first() {
+            ui::warn(format!(
+                "the cache has no fingerprints, so its objects may be from any build of commit {}",
+                variant.compilation.build
+            ));
+            return Ok(cache);
+        }
+        let listed: String = cache
+            .builds
+            .iter()
+            .map(|(build, rows)| format!("\n  {build}: {}", ui::count(*rows, "module")))
+            .collect();
+        let remedy = match cache.builds.keys().any(|build| build.contains('+')) {
+            true => "copying the library changes its mtime: name the very file that ZLUDA ran from",
+            false if listed.is_empty() => {
+                "fill it by running the program, or use `cargo xtask compile-pack`"
+            }
+            false => {
+                "these have no fingerprint, as from unpatched ZLUDA, and the library is of none of those commits: name one that is, or use `cargo xtask compile-pack`"
+            }
+        };
+        bail!(
+            "`{path}` has nothing from the ZLUDA build `{library}`, whose fingerprint (size.mtime) is {wanted}\nit holds {}{listed}\n{remedy}",
+            if listed.is_empty() { "no modules at all" } else { "these builds:" }
+        )
+    }
+
+    /// With `fingerprint`, the rows that state another one are left out.
+    pub fn open(path: &Utf8Path, fingerprint: Option<&str>) -> Result<Self> {
         let not_a_cache = |why: &str| {
             format!(
-                "`{path}` is not a ZLUDA cache: {why}\nZLUDA keeps it as zluda/ComputeCache/zluda2.db in the user's cache folder"
+                "`{path}` is not a ZLUDA cache: {why}\nZLUDA keeps it as zluda/ComputeCache/zluda2.db in your cache folder, and d4r's portable install below ~/.cache/d4r"
             )
         };
         ensure!(
@@ -95,27 +157,30 @@ impl Cache {
         ensure!(columns == 6, not_a_cache("it has no `modules` table with ZLUDA's columns"));
 
         let (variants, builds) =
-            read_index(&database, &wanted).with_context(|| format!("`{path}`"))?;
-        if variants.is_empty() {
-            let builds: Vec<_> = builds
-                .iter()
-                .map(|(build, rows)| format!("\n  {build}: {}", ui::count(*rows, "module")))
-                .collect();
-            bail!(
-                "`{path}` has nothing from the ZLUDA build `{library}`, whose fingerprint (size.mtime) is {wanted}\n\
-                 it holds{}\n\
-                 copying the library changes its mtime: name the very file that ZLUDA ran from",
-                if builds.is_empty() {
-                    " no modules at all".into()
-                } else {
-                    format!(" these builds:{}", builds.concat())
-                }
-            );
-        }
-        Ok(Self { database, variants })
+            read_index(&database, fingerprint).with_context(|| format!("`{path}`"))?;
+        Ok(Self { database, variants, builds })
     }
 
-    pub fn object(&self, row: RowId) -> Result<Vec<u8>> {
+    /// The checked object for a fatbin, and the PTX that it was compiled from.
+    pub fn module(
+        &self,
+        variant: &Variant,
+        fatbin: &HashedFatbin,
+    ) -> Result<Option<(Identity, Vec<u8>)>> {
+        let Some((ptx, row)) = variant.row_for(fatbin) else { return Ok(None) };
+        let read = || -> Result<Vec<u8>> {
+            let object = self.object(row)?;
+            code_object::check_target(&*object, &variant.compilation.arch)?;
+            code_object::kernels(&*object)?;
+            Ok(object)
+        };
+        let object = read().map_err(|error| {
+            anyhow::anyhow!("row {row} of the cache, for fatbin {}: {error:#}\ndelete the cache and let ZLUDA fill it again", fatbin.identity.fnv)
+        })?;
+        Ok(Some((ptx, object)))
+    }
+
+    fn object(&self, row: RowId) -> Result<Vec<u8>> {
         let sql = "SELECT CAST(binary AS BLOB) FROM modules WHERE id = ?1 AND length(binary) <= ?2";
         let object = self
             .database
@@ -125,10 +190,10 @@ impl Cache {
     }
 }
 
-/// The variants of one build, and the number of rows of every build.
+/// The variants, and the number of rows of every build.
 fn read_index(
     database: &Connection,
-    fingerprint: &str,
+    fingerprint: Option<&str>,
 ) -> Result<(Vec<Variant>, BTreeMap<String, usize>)> {
     let mut variants = BTreeMap::<Compilation, Variant>::new();
     let mut builds = BTreeMap::<String, usize>::new();
@@ -141,7 +206,11 @@ fn read_index(
         let (id, hash, version, device, attributes) = row?;
         let (build, switches) = split_zluda_version(&version);
         *builds.entry(build.into()).or_default() += 1;
-        if build.split_once('+').is_none_or(|(_, stated)| stated != fingerprint) {
+        if build
+            .split_once('+')
+            .zip(fingerprint)
+            .is_some_and(|((_, stated), wanted)| stated != wanted)
+        {
             continue;
         }
         let compilation = Compilation {

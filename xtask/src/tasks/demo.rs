@@ -5,7 +5,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 use xshell::{Shell, cmd};
 
-use crate::demo::{self, LIBRARY, VARIANTS};
+use crate::demo::{self, LIBRARY, SWITCHES, VARIANTS};
 use crate::host::process::{self, Stream};
 use crate::host::{env, numbered, os, paths, project};
 use crate::ui::{self, Format, Report};
@@ -47,11 +47,12 @@ fn script(part: Part) -> (&'static str, Vec<String>) {
                 .iter()
                 .map(|variant| format!(" --measured {packs}/{variant} profiles/{variant}.log"))
                 .collect();
-            let make = cfg!(sqlite).then(|| {
-                format!("make-pack packs/standin.dll zluda2.db {LIBRARY} made --all-variants")
-            });
             let variants: String =
                 VARIANTS[1..].iter().map(|variant| format!(" {packs}/{variant}")).collect();
+            let make = cfg!(sqlite).then(|| match demo::can_compile_packs() {
+                true => format!("compile-pack packs/standin.dll {LIBRARY} made --switches {SWITCHES} --variant {}", VARIANTS[1..].join(" ")),
+                false => format!("make-pack packs/standin.dll zluda2.db {LIBRARY} made --all-variants"),
+            });
             let rest = [
                 format!("tune-pack {packs}/default{measured} --choices choices.json"),
                 format!("merge-pack {packs}/default tuned --choose choices.json"),

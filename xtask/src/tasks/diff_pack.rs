@@ -62,7 +62,7 @@ impl Report for Difference {
         let mut rows = Vec::new();
         for module in &self.modules {
             let status = match module.status {
-                Status::Identical => "identical",
+                Status::Identical => continue,
                 Status::Changed => "changed",
                 Status::MissingInA => "missing in A",
                 Status::MissingInB => "missing in B",
@@ -87,7 +87,11 @@ impl Report for Difference {
         let count = |status| self.modules.iter().filter(|module| module.status == status).count();
         format!(
             "{}{} identical, {} changed, {} missing in A ({}), {} missing in B ({})",
-            ui::table(&["module", "status", "kernel", "A -> B"], &rows),
+            if rows.is_empty() {
+                String::new()
+            } else {
+                ui::table(&["module", "status", "kernel", "A -> B"], &rows)
+            },
             count(Status::Identical),
             count(Status::Changed),
             count(Status::MissingInA),

@@ -149,7 +149,9 @@ fn check_packs(root: Option<&Utf8Path>, problems: &mut Problems) -> Result<Vec<S
     #[cfg(sqlite)]
     found.push(format!("SQLite {}", pack::zluda_cache::sqlite_version()?));
     #[cfg(not(sqlite))]
-    ui::warn("this build has no SQLite; for make-pack, build with `--features make-pack`");
+    ui::warn(
+        "this build has no SQLite; for make-pack and compile-pack, build with `--features make-pack`",
+    );
     Ok(found)
 }
 

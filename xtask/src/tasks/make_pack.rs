@@ -54,10 +54,7 @@ pub struct Made {
 impl MakePack {
     #[cfg(not(sqlite))]
     pub fn run(self) -> Result<Made> {
-        anyhow::bail!(
-            "make-pack needs SQLite, which a Windows build leaves out so as to need no C compiler\n\
-             with a C compiler installed, run: cargo run --package xtask --features make-pack -- make-pack ..."
-        )
+        Err(super::needs_sqlite("make-pack"))
     }
 
     #[cfg(sqlite)]
@@ -68,7 +65,7 @@ impl MakePack {
         use crate::pack::output::Output;
         use crate::pack::zluda_cache::Cache;
 
-        let cache = Cache::open(&self.cache_db, &self.libcuda)?;
+        let cache = Cache::of_library(&self.cache_db, &self.libcuda)?;
         anyhow::ensure!(
             !(self.all_variants && self.out.join(MANIFEST).exists()),
             "`{}` is a pack, and --all-variants writes several inside it\nname another folder",
@@ -87,15 +84,9 @@ impl MakePack {
             packs.push((variant, folder, output));
         }
         let dll = Dll::scan(&self.dll)?;
-        for Damage { offset, problem } in dll.damaged.iter().take(20) {
-            ui::warn(format_args!(
-                "`{}` has a damaged fatbin at byte {offset}: {problem}",
-                self.dll
-            ));
-        }
         let packs = make::make(&dll, &cache, &packs)?;
         Ok(Made {
-            fatbins: dll.fatbin_count(),
+            fatbins: dll.fatbins.len(),
             ptx_entries: dll.ptx_count(),
             damaged: dll.damaged,
             packs,
@@ -113,14 +104,6 @@ impl Report for Made {
         if !self.damaged.is_empty() {
             text += &format!("; {} damaged", self.damaged.len());
         }
-        for pack in &self.packs {
-            let (modules, missing) =
-                (ui::count(pack.modules, "module"), ui::count(pack.missing, "fatbin"));
-            text += &format!(
-                "\n{modules}, {} empty, {missing} had no object -> {}",
-                pack.empty, pack.path
-            );
-        }
-        text
+        text + &self.packs.iter().map(|pack| format!("\n{pack}")).collect::<String>()
     }
 }

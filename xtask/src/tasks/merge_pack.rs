@@ -70,6 +70,13 @@ impl MergePack {
         };
         plan.carry_out(&self.out, self.choose.as_deref().as_slice(), mode)?;
 
+        let missing = base.missing()?;
+        if !missing.is_empty() {
+            ui::warn(format_args!(
+                "like its base, the result lacks {}, which the runtime cannot load",
+                ui::count(missing.len(), "fatbin")
+            ));
+        }
         if let Some(all) = &self.all {
             if !plan.lacking.is_empty() {
                 let modules = ui::count(plan.lacking.len(), "module");

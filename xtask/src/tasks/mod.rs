@@ -2,14 +2,14 @@
 
 mod build_llvm;
 mod capture_runtime;
+mod child;
 mod compile_module;
+mod compile_pack;
 mod completions;
 mod demo;
-mod demo_benchmark;
 mod diff_pack;
 mod doctor;
 mod inspect_pack;
-mod load_libraries;
 mod make_pack;
 mod merge_pack;
 mod module_cache;
@@ -44,6 +44,7 @@ enum Task {
     VerifyRuntime(verify_runtime::VerifyRuntime),
     Patches(patches::Patches),
     BuildLlvm(build_llvm::BuildLlvm),
+    CompilePack(compile_pack::CompilePack),
     MakePack(make_pack::MakePack),
     TunePack(tune_pack::TunePack),
     MergePack(merge_pack::MergePack),
@@ -54,9 +55,9 @@ enum Task {
     ModuleCache(module_cache::ModuleCache),
     Doctor(doctor::Doctor),
     Demo(demo::Demo),
-    DemoBenchmark(demo_benchmark::DemoBenchmark),
     Completions(completions::Completions),
-    LoadLibraries(load_libraries::LoadLibraries),
+    #[command(flatten)]
+    Child(child::Child),
 }
 
 impl Cli {
@@ -75,6 +76,7 @@ impl Cli {
             Task::VerifyRuntime(task) => show(task.run()?, format),
             Task::Patches(task) => show(task.run(root)?, format),
             Task::BuildLlvm(task) => show(task.run(root)?, format),
+            Task::CompilePack(task) => show(task.run()?, format),
             Task::MakePack(task) => show(task.run()?, format),
             Task::TunePack(task) => show(task.run()?, format),
             Task::MergePack(task) => show(task.run()?, format),
@@ -85,11 +87,18 @@ impl Cli {
             Task::ModuleCache(task) => show(task.run(root)?, format),
             Task::Doctor(task) => show(task.run(root)?, format),
             Task::Demo(task) => show(task.run(root, format)?, format),
-            Task::DemoBenchmark(task) => show(task.run()?, format),
             Task::Completions(task) => show(task.run()?, format),
-            Task::LoadLibraries(task) => show(task.run()?, format),
+            Task::Child(task) => show(task.run()?, format),
         }
     }
+}
+
+#[cfg(not(sqlite))]
+fn needs_sqlite(task: &str) -> anyhow::Error {
+    anyhow::anyhow!(
+        "{task} needs SQLite, which a Windows build leaves out so as to need no C compiler\n\
+         with a C compiler installed, run: cargo run --package xtask --features make-pack -- {task} ..."
+    )
 }
 
 /// A mistake on the command line that clap cannot see. It exits with 2, as clap's own do.

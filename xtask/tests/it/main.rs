@@ -10,6 +10,8 @@ mod capture_audit;
 mod capture_freshness;
 mod capture_runtime;
 mod compile_module;
+#[cfg(sqlite)]
+mod compile_pack;
 mod faults;
 mod inspect_pack;
 mod layers;

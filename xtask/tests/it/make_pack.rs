@@ -117,6 +117,33 @@ pub mod with_sqlite {
     }
 
     #[test]
+    fn an_experiment_in_the_cache_renames_no_pack() {
+        let s = Sandbox::packs();
+        let experiment = "INSERT INTO modules SELECT NULL, hash, compiler_version, replace(zluda_version, 'D4R_ZLUDA_IGNORE_DENORMAL=1,', ''),
+            device, backend_key, binary, 0 FROM modules LIMIT 1";
+        cache(&s, &["default", "wave64"]).execute_batch(experiment).unwrap();
+        let words = [
+            "10 modules, 1 empty, 0 fatbins had no object -> out/default",
+            "-> out/wave64",
+            "-> out/no-ignore-denormal",
+        ];
+        s.run(&format!("{MAKE} out --all-variants")).ok().says(&words);
+    }
+
+    #[test]
+    fn a_cache_without_fingerprints_is_read_for_a_library_of_its_commit() {
+        let s = Sandbox::packs();
+        cache(&s, &["default"])
+            .execute_batch("UPDATE modules SET zluda_version = '0123abcd'")
+            .unwrap();
+        let outcome =
+            s.run(&format!("{MAKE} out")).fails(&["unpatched ZLUDA", "0123abcd: 10 modules"]);
+        assert!(!outcome.stderr.contains("very file"));
+        s.write("libcuda.so", "built from 0123abcd");
+        s.run(&format!("{MAKE} out")).ok().says(&["no fingerprints", "10 modules"]);
+    }
+
+    #[test]
     fn takes_the_last_ptx_entry_that_has_a_row() {
         let s = Sandbox::packs();
         let cache = cache(&s, &["default"]);

@@ -339,3 +339,43 @@ fn names_with_blanks_and_accents_give_the_same_bytes_on_every_system() {
         "7eab0bfd25d4edb2235a4d694666e33a474293773cd06f3e36eafe1062bfb978"
     );
 }
+
+#[test]
+fn a_variant_named_as_the_output_is_set_aside_and_a_stray_object_is_refused() {
+    let s = Sandbox::packs();
+    let variant = s.tree("max-ilp");
+    s.run("merge-pack default max-ilp").ok().says(&["is kept as", ".max-ilp.old-1"]);
+    assert_eq!(s.tree(".max-ilp.old-1"), variant);
+    for all in ["wave64", "max-memory-clause"] {
+        assert_eq!(
+            s.run(&format!("merge-pack default max-ilp --all {all}"))
+                .ok()
+                .stderr
+                .matches("is kept as")
+                .count(),
+            0
+        );
+    }
+    for folder in ["max-ilp", "dump"] {
+        s.write(&object(folder, "0123456789abcdef"), "mine");
+        s.refuses(&format!("merge-pack default {folder}"), &["0123456789abcdef.co"]);
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_file_system_without_locks_is_named() {
+    let s = Sandbox::packs();
+    s.write(
+        "shim.c",
+        "#include <errno.h>\nint flock(int f, int o) { errno = ENOSYS; return -1; }\n",
+    );
+    s.command("cc", "-shared -fPIC shim.c -o shim.so").run().ok();
+    s.copy(sample("modules/answer.c"), "answer.c");
+    for task in ["merge-pack default out", "compile-module answer.c --cache-dir cache"] {
+        s.xtask(task)
+            .env("LD_PRELOAD", s.path("shim.so"))
+            .run()
+            .fails(&["does not support locks", "os error 38"]);
+    }
+}

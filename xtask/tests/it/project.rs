@@ -33,7 +33,7 @@ fn manual() -> Vec<String> {
 fn every_task_has_an_example_takes_json_and_is_in_the_manual_with_its_flags() {
     let s = Sandbox::new();
     let manual = manual().concat();
-    assert_eq!(tasks(&s).len(), 15);
+    assert_eq!(tasks(&s).len(), 16);
     for task in tasks(&s) {
         let help = s.run(&format!("{task} --help")).ok().says(&["Example", "--json"]).stdout;
         let flags = help

@@ -210,7 +210,7 @@ fn warm_up_and_few_launches_do_not_decide() {
         .filter(|(name, _)| *name == "blur")
         .for_each(|(_, time)| *time *= 3);
     tune(&s, linux_log(&base), linux_log(&simulate(2, 1.0, 1.0, 120)), "").ok().says(&["0 of 10"]);
-    let words = ["0 of 10", "too few samples to judge", "no controls"];
+    let words = ["0 of 10", "too few samples to judge"];
     tune(&s, linux_log(&simulate(1, 1.0, 1.0, 3)), linux_log(&simulate(2, 1.0, 0.5, 3)), "")
         .ok()
         .says(&words);

@@ -41,3 +41,50 @@ fn takes_a_folder_of_packs_named_after_their_targets() {
     s.run("verify-pack targets").fails(&["gfx1101: 10 modules, ok", "not `gfx1201`"]);
     s.run("verify-pack default/modules").fails(&["not a pack"]);
 }
+
+#[test]
+fn agrees_with_the_runtime_on_what_a_manifest_may_lack() {
+    let s = Sandbox::packs();
+    let (file, text) = (manifest("default"), s.read(&manifest("default")));
+    let without = |start: &str| -> String {
+        text.split_inclusive('\n').filter(|line| !line.starts_with(start)).collect()
+    };
+    for optional in ["switches", "fp8native"] {
+        s.write(&file, without(optional));
+        s.run("verify-pack default").ok();
+        s.run("merge-pack default out").ok();
+    }
+    for (changed, words) in [
+        (without("arch"), "`arch`"),
+        (text[..text.find("empty").unwrap()].into(), "no entries"),
+        (text[..text.rfind("module").unwrap()].into(), "cut short"),
+        (text.replace("fp8native 0", "fp8native\t1"), "exactly `fp8native 1`"),
+        (text.replace("arch gfx1101", "arch gfx11-generic"), "no GPU is named"),
+    ] {
+        s.write(&file, changed);
+        s.run("verify-pack default").fails(&[words]);
+    }
+}
+
+#[test]
+fn a_missing_module_is_a_finding_that_a_merge_does_not_forget() {
+    let s = Sandbox::packs();
+    s.write("wave64/missing.txt", format!("3:{TILE_MUL}\r\n"));
+    s.run("merge-pack wave64 merged").ok().says(&["lacks 1 fatbin"]);
+    s.run("verify-pack merged").fails(&[TILE_MUL]);
+    s.run("merge-pack default whole --all wave64").ok();
+    s.run("verify-pack whole").ok();
+}
+
+#[test]
+fn a_generic_object_runs_on_its_family_and_a_bundle_is_named() {
+    let s = Sandbox::packs();
+    for (machine, code) in [(0x54, 0), (0x59, 1)] {
+        s.replace_object("default", BLUR, |bytes| bytes[0x30] = machine);
+        s.run("verify-pack default").exits(code);
+    }
+    s.replace_object("default", BLUR, |bytes| {
+        bytes[..24].copy_from_slice(b"__CLANG_OFFLOAD_BUNDLE__")
+    });
+    s.run("verify-pack default").fails(&["offload bundle", "--unbundle"]);
+}

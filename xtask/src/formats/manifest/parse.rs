@@ -115,6 +115,9 @@ impl Parser {
             "fp8native" => {
                 ensure!(matches!(value, "0" | "1"), "fp8native is 0 or 1, not `{value}`");
                 set(&mut self.fp8native, value == "1", self.line)?;
+                if value == "1" && !line.starts_with("fp8native ") {
+                    kept = "fp8native 1".into();
+                }
             }
             "" => bail!(
                 "the runtime skips an indented line; remove the blanks before `{}`",
@@ -207,13 +210,9 @@ impl Parser {
     }
 
     fn finish(mut self) -> Parsed {
-        let present = [
-            ("arch", self.arch.is_some()),
-            ("switches", self.switches.is_some()),
-            ("fp8native", self.fp8native.is_some()),
-        ];
-        for (name, _) in present.iter().filter(|(_, present)| !present) {
-            let message = format!("the header has no valid `{name}` line");
+        // The runtime takes no `switches` for the empty set, and no `fp8native` for 0.
+        if self.arch.is_none() {
+            let message = "the header has no valid `arch` line".into();
             self.findings.push(Finding { line: None, message, mendable: false });
         }
         let entries: BTreeMap<_, _> =

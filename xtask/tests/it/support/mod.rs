@@ -29,6 +29,17 @@ pub fn binary() -> Utf8PathBuf {
     absolute(env!("CARGO_BIN_EXE_xtask"))
 }
 
+/// A file that cargo builds from an example. `cargo test` does that, but not with `--test it`.
+pub fn example(file: &str) -> Utf8PathBuf {
+    static BUILD: std::sync::Once = std::sync::Once::new();
+    let built = binary().with_file_name("examples").join(file);
+    if !built.exists() {
+        BUILD
+            .call_once(|| _ = Command::new(env!("CARGO")).args(["build", "--examples"]).run().ok());
+    }
+    built
+}
+
 pub fn sample(name: &str) -> Utf8PathBuf {
     absolute(&format!("{}/samples/{name}", env!("CARGO_MANIFEST_DIR")))
 }
@@ -174,14 +185,7 @@ impl Sandbox {
 
     /// Installs `tests/fake` under the name of the program that it is to stand in for.
     pub fn fake(&self, name: &str) -> Utf8PathBuf {
-        let built = binary().with_file_name("examples").join(format!("fake{EXE_SUFFIX}"));
-        // `cargo test` builds it, but not with `--test it`.
-        static BUILD: std::sync::Once = std::sync::Once::new();
-        BUILD.call_once(|| {
-            if !built.exists() {
-                Command::new(env!("CARGO")).args(["build", "--example", "fake"]).run().ok();
-            }
-        });
+        let built = example(&format!("fake{EXE_SUFFIX}"));
         let path = self.path(&format!("{name}{EXE_SUFFIX}"));
         if !path.exists() {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
