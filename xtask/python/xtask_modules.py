@@ -1,8 +1,9 @@
 """Compile and load Python extensions through `xtask compile-module`.
 
-Copy this file into a project; it needs only the standard library. It runs the
-binary that XTASK_BIN names, else the one built in its checkout, else `xtask`
-on PATH. XTASK_MODULE_CACHE, if set, is the cache folder.
+Install it with pip, or copy this file into a project; it needs only the standard
+library. It runs the binary that XTASK_BIN names, else the one installed with it or
+built in its checkout, else `xtask` on PATH. XTASK_MODULE_CACHE, if set, is the
+cache folder.
 """
 
 from __future__ import annotations
@@ -79,10 +80,17 @@ def _options(
 
 
 def _binary() -> str:
-    checkout = Path(__file__).resolve().parent.parent.parent
-    in_checkout = (checkout / "xtask" / "Cargo.toml").is_file()
-    built = shutil.which("xtask", path=str(checkout / "target" / "debug")) if in_checkout else None
-    binary = os.environ.get("XTASK_BIN") or built or shutil.which("xtask")
+    here = Path(__file__).resolve()
+    if here.name == "__init__.py":
+        # pip puts it into a folder near site-packages, which need not be on PATH.
+        nearby = list(here.parents)[1:5]
+        folders = [above / name for above in nearby for name in ["bin", "Scripts"]]
+    else:
+        crate = here.parent.parent
+        in_checkout = crate.name == "xtask" and (crate / "Cargo.toml").is_file()
+        folders = [crate.parent / "target" / "debug"] if in_checkout else []
+    own = next(filter(None, (shutil.which("xtask", path=str(folder)) for folder in folders)), None)
+    binary = os.environ.get("XTASK_BIN") or own or shutil.which("xtask")
     if binary is None:
         raise CompileError("cannot find xtask: build it with `cargo build`, or set XTASK_BIN")
     return binary

@@ -199,16 +199,27 @@ impl Compilation<'_> {
         // A copy's path in the staging folder must not end up in the module.
         let hide_copy = source.in_place.is_none().then(|| format!("-ffile-prefix-map={work}=."));
         let sh = Shell::new()?;
-        // The flags from `-MD` on are ours. They have the compiler and the linker list what they read.
-        let command = cmd!(
-            sh,
-            "{program} {arguments...} {file} -O3 {standard...} -shared {pic...} -Wno-psabi -o {module}
-                {link_flags...} {preprocessor_flags...}
-                -MD -MT module -MF {depfile} -Wl,-t,-t {hide_copy...}"
-        );
         // This fixes `__DATE__` and `__TIME__`, so that the same inputs give the same bytes.
-        let epoch = env::var("SOURCE_DATE_EPOCH").unwrap_or("0".into());
-        let output = process::output(command.env("SOURCE_DATE_EPOCH", epoch), BUILD_LIMIT)?;
+        sh.set_var("SOURCE_DATE_EPOCH", env::var("SOURCE_DATE_EPOCH").unwrap_or("0".into()));
+        let as_triton = || {
+            let (link_flags, preprocessor_flags) = (&link_flags, &preprocessor_flags);
+            cmd!(
+                sh,
+                "{program} {arguments...} {file} -O3 {standard...} -shared {pic...} -Wno-psabi -o {module}
+                    {link_flags...} {preprocessor_flags...}"
+            )
+        };
+        // These have the compiler and the linker list what they read.
+        let listing = ["-MD", "-MT", "module", "-MF", depfile.as_str(), "-Wl,-t,-t"];
+        let mut output = process::output(as_triton().args(listing).args(hide_copy), BUILD_LIMIT)?;
+        let is_ours = |word: &str| ["-MD", "-MT", "-MF", "-t", "-ffile-prefix-map"].contains(&word);
+        if !output.ending.succeeded()
+            && output.stderr.split(|c: char| !c.is_alphanumeric() && c != '-').any(is_ours)
+        {
+            // A small compiler such as tcc refuses them. It still builds, but nothing is cached.
+            output = process::output(as_triton(), BUILD_LIMIT)?;
+            let _ = std::fs::remove_file(&depfile);
+        }
         // On Windows a compiler may turn the separators around.
         let said = output
             .stderr

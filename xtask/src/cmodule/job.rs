@@ -131,7 +131,7 @@ impl Job {
     fn begin(&self, entry: &Entry) -> Result<Stage> {
         entry.begin().map_err(|error| {
             let (name, cache) = (&entry.name, &self.cache.folder);
-            anyhow!("`{name}` has to be built, but the cache `{cache}` cannot be written\n{error:#}\npass --cache-dir with a folder that can")
+            anyhow!("`{name}` has to be built, but the cache `{cache}` cannot take it\n{error:#}\npass --cache-dir with a folder that can")
         })
     }
 
@@ -198,7 +198,10 @@ impl Job {
         };
 
         let trace = || -> Result<Inputs> {
-            ensure!(!read.is_empty(), "the compiler did not list the files that it read");
+            ensure!(
+                !read.is_empty(),
+                "the compiler did not list the files that it read; gcc and clang do"
+            );
             let search = search.as_ref().map_err(|error| anyhow!("{error:#}"))?;
             let flags = compiler.expanded_flags(&self.options)?;
             let flags: Vec<&str> = flags.iter().map(String::as_str).collect();

@@ -128,6 +128,10 @@ impl Python {
                     os::LIBRARY_PATH
                 )
             }
+            _ if said.contains("version `") && said.contains("not found") => format!(
+                "{said}\nthe loader finds an older library than the linker did: update that one, or put the newer one first in {}",
+                os::LIBRARY_PATH
+            ),
             _ if said.contains("undefined symbol") => {
                 format!("{said}\nname the library that defines it with -l")
             }

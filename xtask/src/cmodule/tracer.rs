@@ -14,6 +14,7 @@ use super::request::Language;
 use super::search::{SearchPaths, library_file_names};
 use crate::formats::c_source::{self, Include};
 use crate::formats::digest::Sha256;
+use crate::host::stamp::Stamp;
 use crate::host::{files, paths, programs};
 
 /// Every method fails with the reason why the build cannot be reused.
@@ -38,6 +39,7 @@ impl Tracer<'_> {
             Headers::ReachableFrom(source) => std::slice::from_ref(source),
         };
         let mut pending = read.to_vec();
+        let stamps: HashSet<Stamp> = read.iter().filter_map(|file| Stamp::read(file)).collect();
         let mut searched = HashSet::new();
         let mut possible_names: BTreeSet<String> =
             flags.iter().flat_map(|flag| c_source::possible_names(flag.as_bytes())).collect();
@@ -56,8 +58,8 @@ impl Tracer<'_> {
             self.recorder.add_hashed_file(&file, Some(Sha256::of(&bytes)))?;
             let scan = c_source::scan(&bytes);
             ensure!(
-                !scan.has_incbin,
-                "`{file}` uses .incbin, whose files the compiler does not report"
+                !scan.has_assembler_input,
+                "`{file}` uses .incbin or .include, whose files the compiler does not report"
             );
             let folder = file.parent().unwrap_or(&file);
             if scan.has_computed_name {
@@ -68,9 +70,14 @@ impl Tracer<'_> {
                 let beside = include.quoted.then_some(folder);
                 if searched.insert((beside.map(Utf8Path::to_string), include.clone())) {
                     let found = self.find_header(beside, &include)?;
-                    if let Headers::ReachableFrom(_) = headers {
-                        pending.extend(found);
-                    }
+                    // gcc may list a header by its real path. What that includes is then looked
+                    // for beside the path that it was found under, too.
+                    let was_read = |path: &Utf8PathBuf| {
+                        Stamp::read(path).is_some_and(|stamp| stamps.contains(&stamp))
+                    };
+                    pending.extend(found.filter(|path| {
+                        matches!(headers, Headers::ReachableFrom(_)) || was_read(path)
+                    }));
                 }
             }
         }

@@ -23,12 +23,12 @@ pub struct Scan {
     pub has_computed_name: bool,
     /// Whatever looks like a header's name in a `#define` or an `#if`.
     pub possible_names: Vec<String>,
-    /// Whether `.incbin` has the assembler read a file, which no compiler reports as an input.
-    pub has_incbin: bool,
+    /// Whether `.incbin` or `.include` has the assembler read a file, which no compiler reports.
+    pub has_assembler_input: bool,
 }
 
 pub fn scan(text: &[u8]) -> Scan {
-    let mut scan = Scan { has_incbin: memmem::find(text, b".incbin").is_some(), ..Scan::default() };
+    let mut scan = Scan { has_assembler_input: has_assembler_input(text), ..Scan::default() };
     let mut done = 0;
     for at in memchr::memchr_iter(b'#', text) {
         if at < done || !starts_line(&text[..at]) {
@@ -54,6 +54,19 @@ pub fn scan(text: &[u8]) -> Scan {
         }
     }
     scan
+}
+
+fn has_assembler_input(text: &[u8]) -> bool {
+    let mut starts =
+        [b".inc", b".INC", b".Inc"].into_iter().flat_map(|start| memmem::find_iter(text, start));
+    starts.any(|at| {
+        // In `config.include`, it is a member.
+        let follows_name = text[..at].last().is_some_and(u8::is_ascii_alphanumeric)
+            && !text[..at - 1].ends_with(b"\\");
+        let (word, _) = split_word(&text[at + 1..]);
+        word.eq_ignore_ascii_case(b"incbin")
+            || word.eq_ignore_ascii_case(b"include") && !follows_name
+    })
 }
 
 impl Scan {

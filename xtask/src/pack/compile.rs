@@ -113,7 +113,7 @@ pub fn compile(request: &Request) -> Result<Compiled> {
             None => ui::warn(format!("no module compiled as {name}, so there is no such pack")),
         }
     }
-    let packs = ready.into_iter().map(Ready::publish).collect::<Result<_>>()?;
+    let packs = ready.into_iter().map(|pack| pack.publish(&[])).collect::<Result<_>>()?;
     let (started, reused) = (pending.len(), jobs.len() - pending.len());
     Ok(Compiled { dll, packs, failed, started, reused })
 }

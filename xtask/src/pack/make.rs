@@ -148,7 +148,7 @@ pub fn make(
         "none of the DLL's {} has an object in the cache\nrun the program under this ZLUDA build first, or use `cargo xtask compile-pack`",
         ui::count(dll.fatbins.len(), "fatbin")
     );
-    ready.into_iter().map(Ready::publish).collect()
+    ready.into_iter().map(|pack| pack.publish(&cache.variants)).collect()
 }
 
 impl<'a> Ready<'a> {
@@ -201,16 +201,23 @@ impl<'a> Ready<'a> {
         Ok(Self { staged, manifest, made })
     }
 
-    pub fn publish(self) -> Result<MadePack> {
+    /// `at_hand` are the variants that could be made again at once.
+    pub fn publish(self, at_hand: &[Variant]) -> Result<MadePack> {
         // A new pack has its entries sorted as text, so `empty` ones come first.
         let (text, new) = (self.manifest.render()?, &self.manifest.header);
         let mut lines: Vec<&str> = text.split_inclusive('\n').collect();
         lines[new.lines.len()..].sort_unstable();
-        // A pack is replaced only by a new edition of itself, and by one that lacks nothing of it.
         self.staged.publish(&lines.concat(), |old| {
-            (&old.header.arch, &old.header.switches) != (&new.arch, &new.switches)
-                || old.header.dll == new.dll
+            let is_of =
+                |arch, switches| (&old.header.arch, &old.header.switches) == (arch, switches);
+            if is_of(&new.arch, &new.switches) {
+                old.header.dll == new.dll
                     && old.modules().any(|(id, _)| self.manifest.module(id).is_none())
+            } else {
+                !at_hand
+                    .iter()
+                    .any(|other| is_of(&other.compilation.arch, &other.compilation.switches))
+            }
         })?;
         Ok(self.made)
     }

@@ -1,0 +1,23 @@
+"""For hatchling: builds the binary with cargo, and puts it among the wheel's scripts."""
+
+import json
+import subprocess
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics"]
+        # A source distribution has the crate without its workspace.
+        if (Path(self.root).parent / "Cargo.lock").is_file():
+            command.append("--locked")
+        messages = subprocess.check_output(command, cwd=self.root).splitlines()
+        binary = next(filter(None, (json.loads(line).get("executable") for line in messages)))
+        build_data["shared_scripts"][binary] = Path(binary).name
+        # The binary is for this system, and for any Python.
+        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
