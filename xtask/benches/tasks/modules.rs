@@ -89,6 +89,7 @@ pub fn modules(bench: &Bench, triton: Option<&Utf8Path>, ccache: Option<&Utf8Pat
             figures[1],
             &[format!("ours is {}", ratio(figures[0], figures[1], "this", 0.03))],
         );
+        start_through_the_hook(bench, triton)?;
     } else {
         left_out("Triton", "--triton DIR");
     }
@@ -111,5 +112,38 @@ pub fn modules(bench: &Bench, triton: Option<&Utf8Path>, ccache: Option<&Utf8Pat
         row(work, figures[0], &[ratio(figures[0], figures[1], "gcc", limit)]);
         row("    gcc alone, one at a time", figures[1], &[]);
     }
+    Ok(())
+}
+
+/// A whole Python process that imports Triton and gets one module, with both caches warm.
+fn start_through_the_hook(bench: &Bench, triton: &Utf8Path) -> Result<()> {
+    let python = &bench.python;
+    cmd!(bench.shell, "{python} -m venv --without-pip environment").quiet().run()?;
+    let python = bench.folder.join("environment/bin/python");
+    let site =
+        cmd!(bench.shell, "{python} -c 'import site; print(site.getsitepackages()[0])'").read()?;
+    let package = bench.checkout.join("xtask/python/.");
+    cmd!(bench.shell, "cp -r {package} {site}").quiet().run()?;
+    // As pip leaves them.
+    cmd!(bench.shell, "{python} -m compileall -q {site}").quiet().run()?;
+    let start = |hook: &str| {
+        let mut command = bench.command(&python, "-c");
+        command.arg("from triton.runtime.build import compile_module_from_src as c; c(open('src/m0.c').read(), 'm0')");
+        command
+            .env("PYTHONPATH", triton)
+            .env("TRITON_CACHE_DIR", bench.folder.join("triton-cache"));
+        command
+            .env("XTASK_BIN", &bench.binary)
+            .env("XTASK_MODULE_CACHE", "cache")
+            .env("XTASK_TRITON", hook);
+        Ok(command)
+    };
+    let figures = bench.compare(41, &[&|_| start("1"), &|_| start("0")])?;
+    row(
+        "Triton's warm start with XTASK_TRITON=1",
+        figures[0],
+        &[ratio(figures[0], figures[1], "its own", 1.0)],
+    );
+    row("    with its own cache", figures[1], &[]);
     Ok(())
 }

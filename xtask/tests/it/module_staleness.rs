@@ -191,3 +191,45 @@ fn random_edits_never_leave_a_stale_module() {
 fn random_edits_never_leave_a_stale_module_with_clang() {
     behaves_like_a_fresh_compile("clang-22", 60);
 }
+
+#[test]
+#[cfg_attr(windows, ignore = "Wine makes no symbolic links")]
+fn a_system_folder_behind_a_link_is_followed() {
+    let s = Sandbox::module("#include <sdk.h>");
+    for version in [1, 2] {
+        s.write(&format!("v{version}/sdk.h"), "#include \"version.h\"\n");
+        s.write(&format!("v{version}/version.h"), format!("#define ANSWER {version}\n"));
+    }
+    for version in [1, 2] {
+        let _ = std::fs::remove_file(s.path("current"));
+        s.link("current", format!("v{version}"));
+        s.rebuilds(|| s.compile(&format!("src/answer.c --cflag -isystem{}", s.path("current"))), version);
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_build_whose_inputs_cannot_be_seen_is_not_reused() {
+    let s = Sandbox::module("__asm__(\".include \\\"empty.inc\\\"\");");
+    s.write("empty.inc", "");
+    let twice = |cc: &str| [(); 2].map(|()| s.compile("src/answer.c").env("CC", cc).built());
+    assert!(twice("gcc").iter().all(|built| !built.cached && built.stderr.contains(".include")));
+
+    s.write_module("");
+    s.write("tcc.txt", "#!/bin/sh\ncase \"$*\" in *-MT*) echo unknown option -MT >&2; exit 1;; esac\nexec gcc \"$@\"\n");
+    s.command("install", "tcc.txt tcc").run().ok();
+    assert!(twice("./tcc").iter().all(|built| !built.cached && s.value(&built.path) == 42));
+}
+
+#[test]
+#[cfg(unix)]
+fn an_older_library_at_the_import_is_named_as_such() {
+    let s = Sandbox::module("int dep(void);\n#define ANSWER dep()");
+    s.write("dep.c", "int dep(void) { return 1; }\n");
+    for version in [1, 2] {
+        s.write(&format!("v{version}/map"), format!("DEP_{version} {{ global: dep; }};"));
+        let flags = format!("-shared -fPIC dep.c -Wl,--version-script=v{version}/map,-soname,libdep.so -o v{version}/libdep.so");
+        s.command("cc", &flags).run().ok();
+    }
+    s.compile("src/answer.c -L v2 -l dep").env("LD_LIBRARY_PATH", s.path("v1")).run().fails(&["finds an older library"]);
+}

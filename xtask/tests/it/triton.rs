@@ -87,6 +87,14 @@ impl Setup {
         command.arg(script);
         command
     }
+
+    /// The Python of an environment in which pip has installed our package, with no other help.
+    fn installed(&self, environment: &str, script: &str, cc: &str) -> std::process::Command {
+        let python = format!("{}/{environment}/bin/python", installed("XTASK_TEST_PACKAGE"));
+        let mut command = self.with_triton(self.s.command(python, "-B -c"), cc);
+        command.arg(script).env("PYTHONPATH", &self.site).env_remove("XTASK_BIN");
+        command
+    }
 }
 
 #[test]
@@ -142,5 +150,84 @@ fn triton_builds_through_the_hook() {
             setup.s.remove("triton-cache");
         }
         assert_eq!(setup.s.logged().len(), 2, "the second process compiles nothing");
+    }
+}
+
+/// Builds `answer` through Triton in a child process, with a header, and with flags where it can.
+const ANSWER: &str = r#"
+import subprocess, sys
+subprocess.run([sys.executable, "-B", "-c", """
+import inspect, os
+from triton.runtime.build import compile_module_from_src as build
+flags = {"ccflags": ["-DMORE=100"]} if "ccflags" in inspect.signature(build).parameters else {}
+start = "#include <value.h>\\n#ifndef MORE\\n#define MORE 0\\n#endif\\n#define ANSWER (VALUE + MORE)\\n"
+print(build(start + open("answer.c").read(), "answer", include_dirs=[os.path.abspath("include")], **flags).value())
+"""], check=True)
+"#;
+
+#[test]
+#[ignore = "needs the Tritons in XTASK_TEST_TRITON, and our package in XTASK_TEST_PACKAGE"]
+fn one_variable_sends_every_module_through_our_cache() {
+    for (version, environment, more) in [("oldest", "wheel", 0), ("3.6", "git", 100), ("newest", "wheel", 100)] {
+        let setup = Setup::new(version);
+        let (s, cc) = (&setup.s, setup.s.counting_cc());
+        s.copy(sample("modules/answer.c"), "answer.c");
+        let value = |hook: &str| -> i32 {
+            setup.installed(environment, ANSWER, &cc).env("XTASK_TRITON", hook).run().ok().stdout.trim().parse().unwrap()
+        };
+        s.write("include/value.h", "#define VALUE 1\n");
+        assert_eq!(value(""), 1 + more);
+        s.write("include/value.h", "#define VALUE 2\n");
+        assert_eq!([value("0"), value("1"), value("1")], [1, 2, 2].map(|value| value + more));
+        assert_eq!(s.logged().len(), 2, "one compile by Triton, and one by us");
+        let ours = "import sys, triton; print([name for name in sys.modules if 'xtask' in name])";
+        assert_eq!(setup.installed(environment, ours, &cc).run().ok().stdout, "[]\n");
+    }
+}
+
+#[test]
+#[ignore = "needs the Tritons in XTASK_TEST_TRITON, and our package in XTASK_TEST_PACKAGE"]
+fn a_recording_replays_with_no_compiler_and_refuses_what_it_does_not_hold() {
+    for (version, environment) in [("oldest", "git"), ("3.6", "wheel"), ("newest", "git")] {
+        let setup = Setup::new(version);
+        let s = &setup.s;
+        let recorders = [(); 3].map(|()| setup.installed(environment, LOAD_BOTH, "gcc").env("XTASK_TRITON_RECORD", "recorded").start());
+        recorders.into_iter().for_each(|run| _ = Outcome::of(run).ok());
+        s.rename("recorded", "moved");
+        s.remove("user-cache");
+        let replay = |script: &str| {
+            let mut command = setup.installed(environment, script, "/bin/false");
+            command.env("XTASK_TRITON_REPLAY", "moved").env("XTASK_BIN", "/bin/false").run()
+        };
+        let recording = s.tree("moved");
+        replay(LOAD_BOTH).ok().says(&["load_binary load_binary"]);
+        assert!(s.tree("moved") == recording && recording.len() == 6);
+
+        s.copy(sample("modules/answer.c"), "answer.c");
+        replay(ANSWER).fails(&["was not recorded", "XTASK_TRITON_RECORD=DIR"]);
+        replay(&format!("import triton; triton.__version__ = '9.9'{LOAD_BOTH}")).fails(&["this is Triton 9.9"]);
+        let file = |end: &str| s.tree("moved").into_keys().find(|name| name.starts_with("cuda") && name.ends_with(end)).map(|name| format!("moved/{name}")).unwrap();
+        s.write(&file(".so"), &s.bytes(file(".so"))[..4096]);
+        replay(LOAD_BOTH).fails(&["recorded digest"]);
+        s.edit(&file(".json"), "\"version\": 1", "\"version\": 2");
+        replay(LOAD_BOTH).fails(&["update xtask"]);
+    }
+}
+
+#[test]
+fn a_builder_that_cannot_be_hooked_is_one_warning_and_in_replay_an_error() {
+    let s = Sandbox::new();
+    s.write("triton/__init__.py", "__version__ = '3.3.1'\nfrom .runtime import build\n");
+    s.write("triton/runtime/__init__.py", "");
+    for builder in ["def _build(name): pass\n", "def compile_module_from_src(src, name, sanitize=False): pass\n"] {
+        s.write("triton/runtime/build.py", builder);
+        let import = |variable: &str| {
+            let mut command = s.command(python(), "-B -c");
+            let script = "import site, sys; site.addsitedir(sys.argv[1]); import triton";
+            command.arg(script).arg(sample("../python")).env(variable, "1").run()
+        };
+        let said = import("XTASK_TRITON").ok().stderr;
+        assert_eq!(said.matches("cannot hook the module builder of Triton 3.3.1").count(), 1);
+        import("XTASK_TRITON_REPLAY").fails(&["cannot replay"]);
     }
 }
