@@ -20,14 +20,12 @@ mod ui;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 #[cfg(fuzzing)]
 pub use fuzz::exercise;
 
 /// Runs the task that the process's arguments name.
 pub fn run() -> ExitCode {
-    let cli = tasks::Cli::parse();
+    let cli = tasks::Cli::from_arguments();
     let format = cli.format();
     match host::os::catch_interrupts().and_then(|()| cli.run()) {
         Ok(true) => ExitCode::SUCCESS,

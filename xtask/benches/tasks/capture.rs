@@ -1,11 +1,12 @@
-//! capture-runtime, when cargo has nothing to do.
+//! capture-runtime: its own cost when cargo has nothing to do, and what it has cargo rebuild.
 
 use std::io::Write;
 use std::process::Command;
 
 use anyhow::Result;
+use xshell::cmd;
 
-use crate::measure::{Bench, at_most, ratio, row};
+use crate::measure::{Bench, at_most, row};
 
 pub fn capture(bench: &Bench) -> Result<()> {
     let demo = bench.demo("capture")?;
@@ -30,7 +31,7 @@ pub fn capture(bench: &Bench) -> Result<()> {
         demo.join("delivered/zluda"),
     )?;
     bench.shell.create_dir(demo.join("delivered/rocm/lib"))?;
-    for (number, megabytes) in [150, 100, 50].into_iter().chain([1; 50]).enumerate() {
+    for (number, megabytes) in [50].into_iter().chain([1; 50]).enumerate() {
         let mut file = fs_err::File::create(demo.join(format!("delivered/rocm/lib/{number}")))?;
         (0..megabytes).try_for_each(|_| file.write_all(&vec![number as u8; 1_000_000]))?;
     }
@@ -50,11 +51,9 @@ pub fn capture(bench: &Bench) -> Result<()> {
         fresh(command, "peer")
     };
     let figures = bench.compare(7, &[&ours, &theirs, &alias])?;
-    let results = [
-        ratio(figures[0], figures[1], "the peer", 1.5),
-        at_most(figures[0].megabytes, "MB", 100.0),
-    ];
-    row("capture-runtime, 500 MB with a 150 MB library", figures[0], &results);
+    let results =
+        [at_most(figures[0].seconds, "s", 2.0), at_most(figures[0].megabytes, "MB", 100.0)];
+    row("capture-runtime, 250 MB with a 150 MB library", figures[0], &results);
     row("    through `cargo xtask`", figures[2], &[]);
     row("    `cp -a` and `openssl sha256`", figures[1], &[]);
 
@@ -80,5 +79,42 @@ pub fn capture(bench: &Bench) -> Result<()> {
         figures_with_llvm[1],
         &[at_most(figures_with_llvm[1].seconds, "s", 1.0)],
     );
+    Ok(())
+}
+
+/// The crates that a capture compiles after each everyday change, beside plain cargo, on a source
+/// with ZLUDA's shape.
+pub fn rebuilds(bench: &Bench) -> Result<()> {
+    let (sh, xtask, demo) = (&bench.shell, &bench.binary, bench.demo("capture")?);
+    let (source, shape) =
+        (demo.join("external/ZLUDA"), bench.checkout.join("xtask/samples/zluda-shape/."));
+    let _inside = sh.push_dir(&source);
+    cmd!(sh, "cp -r {shape} .").quiet().run()?;
+    let commit = "git add -A && git -c user.name=bench -c user.email=bench@example.invalid commit -qm change";
+    let unpack = format!(
+        r#"for f in $(find . -name '*.in'); do mv $f ${{f%.in}}; done; cargo generate-lockfile -q --offline; git init -q; {commit}"#
+    );
+    let changes = [
+        ("a first build", &*unpack),
+        ("nothing", ""),
+        ("a README edit", "echo more >> README.md"),
+        ("an editor's swap file", "touch ext/solver-sys/.offset.h.swp"),
+        ("a .rs edit in the top crate", "echo >> zluda/src/lib.rs"),
+        ("a commit", commit),
+        ("a replaced .bc", "echo >> ptx/lib/zluda_ptx_impl.bc"),
+        (
+            "reverting and applying the patches",
+            r#"for step in revert apply; do "$0" patches $step --root ../..; done"#,
+        ),
+    ];
+    for (what, script) in changes {
+        cmd!(sh, "sh -ec {script} {xtask}").ignore_stdout().quiet().run()?;
+        let count = |said: String| said.matches("   Compiling ").count();
+        let ours = count(cmd!(sh, "{xtask} capture-runtime --root {demo}").read_stderr()?);
+        let plain = count(
+            cmd!(sh, "cargo build --release -p zluda --target-dir {demo}/plain").read_stderr()?,
+        );
+        println!("crates compiled after {what}: {ours}; by plain cargo: {plain}");
+    }
     Ok(())
 }

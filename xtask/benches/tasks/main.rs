@@ -11,6 +11,8 @@ mod modules;
 mod packs;
 #[cfg(unix)]
 mod patches;
+#[cfg(unix)]
+mod tuning;
 
 #[cfg(not(unix))]
 fn main() {
@@ -24,7 +26,7 @@ fn main() -> anyhow::Result<()> {
     #[derive(Parser)]
     struct Arguments {
         /// Which groups to run [default: all]
-        #[arg(value_parser = ["compile", "merge", "scan", "trace", "capture", "patches", "modules", "build"])]
+        #[arg(value_parser = ["compile", "merge", "scan", "trace", "tuning", "capture", "rebuilds", "patches", "modules", "build"])]
         groups: Vec<String>,
         /// The old merge_pack.py
         #[arg(long)]
@@ -49,12 +51,14 @@ fn main() -> anyhow::Result<()> {
     let peer =
         |path: &Option<camino::Utf8PathBuf>| path.as_ref().map(|path| bench.checkout.join(path));
     type Group<'a> = (&'a str, &'a dyn Fn() -> anyhow::Result<()>);
-    let groups: [Group<'_>; 8] = [
+    let groups: [Group<'_>; 10] = [
         ("compile", &|| packs::compile(&bench)),
         ("merge", &|| packs::merge(&bench, peer(&arguments.script).as_deref())),
         ("scan", &|| packs::scan(&bench)),
         ("trace", &|| packs::trace(&bench)),
         ("capture", &|| capture::capture(&bench)),
+        ("rebuilds", &|| capture::rebuilds(&bench)),
+        ("tuning", &|| tuning::tuning(&bench)),
         ("patches", &|| patches::patches(&bench)),
         ("modules", &|| {
             modules::modules(

@@ -84,15 +84,22 @@ fn merge_beside_script(
         command.args(script).args(arguments("theirs", round)?.split(' '));
         Ok(command)
     };
-    let contenders: [Contender<'_>; 3] = [&ours, &alias, &theirs];
-    let figures = bench.compare(9, &contenders[..if script.is_some() { 3 } else { 2 }])?;
+    // The least that a merge must do if it is to check each object, on all cores.
+    let floor = |_| {
+        let mut command = bench.command("sh", "-c");
+        command.arg("set -- base/modules/*; echo $* | xargs -P $(nproc) -n $(($# / $(nproc) + 1)) openssl sha256");
+        Ok(command)
+    };
+    let contenders: [Contender<'_>; 4] = [&ours, &alias, &floor, &theirs];
+    let figures = bench.compare(9, &contenders[..if script.is_some() { 4 } else { 3 }])?;
     row(
         work,
         figures[0],
-        figures.get(2).map(|peer| ratio(figures[0], *peer, "the script", limit)).as_slice(),
+        figures.get(3).map(|peer| ratio(figures[0], *peer, "the script", limit)).as_slice(),
     );
     row("    through `cargo xtask`", figures[1], &[]);
-    figures.get(2).inspect(|peer| row("    the old script", **peer, &[]));
+    row("    only reading and hashing, with openssl", figures[2], &[]);
+    figures.get(3).inspect(|peer| row("    the old script", **peer, &[]));
     Ok(figures[0])
 }
 

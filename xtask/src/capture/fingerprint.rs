@@ -37,7 +37,7 @@ impl Input {
         let parts = parallel::map(&walk::entries(folder)?, |entry| {
             let (files, mut hasher) = (Walk::of_llvm(entry)?.files, Hasher::default());
             for (file, stamp) in &files {
-                hasher.update(file.as_str()[folder.as_str().len()..].as_bytes());
+                hasher.update(&file.as_str().as_bytes()[folder.as_str().len()..]);
                 hasher.update(&stamp.size.to_le_bytes());
                 hasher.update(known_by(*stamp).map(i64::to_le_bytes).as_flattened());
             }

@@ -9,7 +9,7 @@ use xshell::cmd;
 
 use super::settings::Settings;
 use crate::host::stamp::Stamp;
-use crate::host::{git, paths};
+use crate::host::{files, git, paths};
 use crate::ui;
 
 const MOST_FILES: usize = 1_000_000;
@@ -67,7 +67,7 @@ impl Walk {
         let name = path.file_name().unwrap_or("");
         // Ninja rewrites its logs, and we ours, in a run that builds nothing.
         let is_log = self.is_inside_llvm && (name.starts_with('.') || name.ends_with(".log"));
-        if is_log || is_litter(name) || self.skipped.contains(&path) {
+        if is_log || name == ".git" || files::is_litter(name) || self.skipped.contains(&path) {
             return Ok(());
         }
         let Ok(metadata) = path.metadata() else { return Ok(()) };
@@ -108,14 +108,6 @@ pub fn entries(folder: &Utf8Path) -> Result<Vec<Utf8PathBuf>> {
     }
     entries.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
     Ok(entries)
-}
-
-/// The files that git, Python, vim and emacs keep for themselves.
-fn is_litter(name: &str) -> bool {
-    let is_swap = name.starts_with('.')
-        && name.rsplit('.').next().is_some_and(|kind| kind.len() == 3 && kind.starts_with("sw"));
-    let is_backup = name.ends_with(['~', '#']) || name.starts_with(".#");
-    is_swap || is_backup || [".git", "__pycache__"].contains(&name)
 }
 
 fn is_llvm_source(folder: &Utf8Path) -> bool {

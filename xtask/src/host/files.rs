@@ -117,6 +117,13 @@ pub fn is_present(path: &Utf8Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
+/// Whether this is the name of a file that Python, vim or emacs keeps for itself.
+pub fn is_litter(name: &str) -> bool {
+    let is_swap_kind = |kind: &str| kind.len() == 3 && kind.starts_with("sw");
+    let is_swap = name.starts_with('.') && name.rsplit('.').next().is_some_and(is_swap_kind);
+    is_swap || name.ends_with(['~', '#']) || name.starts_with(".#") || name == "__pycache__"
+}
+
 /// A private folder in the system's temporary one, removed on drop.
 pub struct Scratch {
     pub path: Utf8PathBuf,

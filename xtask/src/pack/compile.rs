@@ -288,6 +288,7 @@ impl Job<'_> {
         let how = match ending {
             Ending::TimedOut(_) => format!("it {ending}; raise --timeout if it is only slow"),
             _ if ending.succeeded() => "ZLUDA loaded it, but cached no object".into(),
+            Ending::Exited(status) if status.code() == Some(1) => "ZLUDA refused it".into(),
             _ => format!("its process {ending}"),
         };
         let reason = Vec::from_iter([how].into_iter().chain(last_words)).join("\n");

@@ -34,8 +34,10 @@ impl Repository {
                 .ok()?
             {
                 let is_new = how.starts_with(['?', 'A']);
-                // A folder is a submodule at another commit, and the rest is ours.
-                if !source.join(&folder).join(&file).is_dir() && !file.contains(".xtask-") {
+                let is_stray =
+                    is_new && (file.contains(".xtask-") || file.split('/').any(files::is_litter));
+                // A folder is a submodule at another commit.
+                if !is_stray && !source.join(&folder).join(&file).is_dir() {
                     changed.insert(folder.join(file), (!is_new).then(|| folder.clone()));
                 }
             }

@@ -190,7 +190,10 @@ fn find_newer(
     time: i64,
     found: &mut Vec<Utf8PathBuf>,
 ) -> Result<()> {
-    for entry in files::list(folder)?.into_iter().filter(|entry| !entry.name.starts_with('.')) {
+    for entry in files::list(folder)?
+        .into_iter()
+        .filter(|entry| !entry.name.starts_with('.') && !files::is_litter(&entry.name))
+    {
         if entry.kind.is_dir() && !entry.path.join("CACHEDIR.TAG").exists() {
             find_newer(source, &entry.path, time, found)?;
         } else if entry.kind.is_file() && stamp::modified(&entry.path) > time {

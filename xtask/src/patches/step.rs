@@ -127,7 +127,8 @@ impl Step {
             }
             None => {}
             Some(original) if self.change.is_copy && !is_forward => {
-                if tree.get(original).is_none_or(|file| file.bytes != output.bytes) {
+                let is_same = tree.get(original).is_some_and(|file| file.bytes == output.bytes);
+                if !is_same {
                     return Ok(Attempt::Misfit(format!("{name} is no copy of {original}")));
                 }
             }

@@ -21,6 +21,7 @@ mod verify_runtime;
 
 use anyhow::Result;
 use camino::Utf8PathBuf;
+use clap::{CommandFactory, FromArgMatches};
 
 use crate::ui::{self, Format, Report};
 
@@ -38,29 +39,61 @@ pub struct Cli {
     root: Option<Utf8PathBuf>,
 }
 
+/// The headings of `--help`, each with the first task under it.
+const JOBS: [(&str, &str); 4] = [
+    ("Capture a runtime", "patches"),
+    ("Build and tune a pack", "compile-pack"),
+    ("Build Python extensions", "compile-module"),
+    ("Get started", "demo"),
+];
+
+// By job, and in the order in which they are used.
 #[derive(clap::Subcommand)]
 enum Task {
-    CaptureRuntime(capture_runtime::CaptureRuntime),
-    VerifyRuntime(verify_runtime::VerifyRuntime),
     Patches(patches::Patches),
     BuildLlvm(build_llvm::BuildLlvm),
+    CaptureRuntime(capture_runtime::CaptureRuntime),
+    VerifyRuntime(verify_runtime::VerifyRuntime),
     CompilePack(compile_pack::CompilePack),
     MakePack(make_pack::MakePack),
+    InspectPack(inspect_pack::InspectPack),
+    DiffPack(diff_pack::DiffPack),
     TunePack(tune_pack::TunePack),
     MergePack(merge_pack::MergePack),
     VerifyPack(verify_pack::VerifyPack),
-    InspectPack(inspect_pack::InspectPack),
-    DiffPack(diff_pack::DiffPack),
     CompileModule(compile_module::CompileModule),
     ModuleCache(module_cache::ModuleCache),
-    Doctor(doctor::Doctor),
     Demo(demo::Demo),
+    Doctor(doctor::Doctor),
     Completions(completions::Completions),
     #[command(flatten)]
     Child(child::Child),
 }
 
 impl Cli {
+    /// Like clap's `parse`, with the tasks under headings, which clap cannot do itself.
+    pub fn from_arguments() -> Self {
+        let command = Self::command();
+        let (header, literal) =
+            (command.get_styles().get_header(), command.get_styles().get_literal());
+        let mut list = String::new();
+        for task in command.get_subcommands().filter(|task| !task.is_hide_set()) {
+            let name = task.get_name();
+            if let Some((job, _)) = JOBS.iter().find(|(_, first)| *first == name) {
+                list += &format!("\n{header}{job}:{header:#}\n");
+            }
+            list += &format!(
+                "  {literal}{name:17}{literal:#}{}\n",
+                task.get_about().cloned().unwrap_or_default()
+            );
+        }
+        let template = format!(
+            "{{about}}\n\n{{usage-heading}} {{usage}}\n{list}\n{header}Options:{header:#}\n{{options}}{{after-help}}"
+        );
+        Self::from_arg_matches(&command.help_template(template).get_matches())
+            .unwrap_or_else(|error| error.exit())
+    }
+
     pub fn format(&self) -> Format {
         if self.json { Format::Json } else { Format::Text }
     }

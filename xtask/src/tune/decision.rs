@@ -231,7 +231,7 @@ mod tests {
     fn switched_share((controls, runs, drift): (u8, usize, f64), gain: f64) -> f64 {
         let mut random = Random(5);
         let object =
-            |module: u8, pack: u8| Sha256::of(&[module, if module < controls { 0 } else { pack }]);
+            |module: u8, pack: u8| Sha256::of([module, if module < controls { 0 } else { pack }]);
         let contests = (0..controls + 10).map(|module| Contest {
             id: Fnv(module.into()),
             symbols: vec![module.to_string()],

@@ -33,11 +33,13 @@ fn saves_every_kind_of_edit_as_a_new_patch() {
     s.write("src/c", "no line end");
     s.write("src/deep/data.bin", b"\0\x01\xff\r\n");
     s.write("src/scratch.tmp", "");
+    s.write("src/.a.swp", "");
     let before = s.tree(".");
     s.run("patches save 3.patch --dry-run").ok().says(&["-five\n+FIVE", "new file  deep/data.bin"]);
     assert_eq!(s.tree("."), before);
     let saved = s.run("patches save zluda-patches/3.patch --json").ok().json();
     assert_eq!(saved["newFiles"], serde_json::json!(["deep/data.bin", "moved ä"]));
+    s.remove("src/.a.swp");
     assert_gives_the_tree(&s, &["1.patch", "3.patch", "5.patch"]);
     s.run("patches revert").ok();
     assert_eq!(s.git("-C src status --porcelain"), "");

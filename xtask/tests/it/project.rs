@@ -14,13 +14,9 @@ fn tasks(s: &Sandbox) -> Vec<String> {
     let help = s.run("--help").ok().stdout;
     let listed = help
         .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
-    listed
-        .map(|line| line.split_whitespace().next().unwrap().to_string())
-        .filter(|name| name != "help")
-        .collect()
+        .take_while(|line| *line != "Options:")
+        .filter_map(|line| line.strip_prefix("  "));
+    listed.map(|line| line.split(' ').next().unwrap().to_string()).collect()
 }
 
 fn manual() -> Vec<String> {
@@ -44,6 +40,9 @@ fn every_task_has_an_example_takes_json_and_is_in_the_manual_with_its_flags() {
             .for_each(|word| assert!(manual.contains(word), "the manual lacks {word} of {task}"));
         s.run(&format!("{task} --no-such-flag")).exits(2);
     }
+    s.run("--help")
+        .ok()
+        .says(&["Capture a runtime:\n  patches ", "Build and tune a pack:\n  compile-pack "]);
     s.run("--version").ok().says(&[env!("CARGO_PKG_VERSION")]);
     s.run("completions bash").ok().says(&["merge-pack"]);
     assert!(s.run("inspect-pack nowhere --json").exits(1).json()["error"].is_string());

@@ -154,7 +154,7 @@ fn triton_builds_through_the_hook() {
 }
 
 /// Builds `answer` through Triton in a child process, with a header, and with flags where it can.
-const ANSWER: &str = r#"
+const ANSWER: &str = r##"
 import subprocess, sys
 subprocess.run([sys.executable, "-B", "-c", """
 import inspect, os
@@ -163,17 +163,27 @@ flags = {"ccflags": ["-DMORE=100"]} if "ccflags" in inspect.signature(build).par
 start = "#include <value.h>\\n#ifndef MORE\\n#define MORE 0\\n#endif\\n#define ANSWER (VALUE + MORE)\\n"
 print(build(start + open("answer.c").read(), "answer", include_dirs=[os.path.abspath("include")], **flags).value())
 """], check=True)
-"#;
+"##;
 
 #[test]
 #[ignore = "needs the Tritons in XTASK_TEST_TRITON, and our package in XTASK_TEST_PACKAGE"]
 fn one_variable_sends_every_module_through_our_cache() {
-    for (version, environment, more) in [("oldest", "wheel", 0), ("3.6", "git", 100), ("newest", "wheel", 100)] {
+    for (version, environment, more) in
+        [("oldest", "wheel", 0), ("3.6", "git", 100), ("newest", "wheel", 100)]
+    {
         let setup = Setup::new(version);
         let (s, cc) = (&setup.s, setup.s.counting_cc());
         s.copy(sample("modules/answer.c"), "answer.c");
         let value = |hook: &str| -> i32 {
-            setup.installed(environment, ANSWER, &cc).env("XTASK_TRITON", hook).run().ok().stdout.trim().parse().unwrap()
+            setup
+                .installed(environment, ANSWER, &cc)
+                .env("XTASK_TRITON", hook)
+                .run()
+                .ok()
+                .stdout
+                .trim()
+                .parse()
+                .unwrap()
         };
         s.write("include/value.h", "#define VALUE 1\n");
         assert_eq!(value(""), 1 + more);
@@ -191,7 +201,12 @@ fn a_recording_replays_with_no_compiler_and_refuses_what_it_does_not_hold() {
     for (version, environment) in [("oldest", "git"), ("3.6", "wheel"), ("newest", "git")] {
         let setup = Setup::new(version);
         let s = &setup.s;
-        let recorders = [(); 3].map(|()| setup.installed(environment, LOAD_BOTH, "gcc").env("XTASK_TRITON_RECORD", "recorded").start());
+        let recorders = [(); 3].map(|()| {
+            setup
+                .installed(environment, LOAD_BOTH, "gcc")
+                .env("XTASK_TRITON_RECORD", "recorded")
+                .start()
+        });
         recorders.into_iter().for_each(|run| _ = Outcome::of(run).ok());
         s.rename("recorded", "moved");
         s.remove("user-cache");
@@ -205,8 +220,15 @@ fn a_recording_replays_with_no_compiler_and_refuses_what_it_does_not_hold() {
 
         s.copy(sample("modules/answer.c"), "answer.c");
         replay(ANSWER).fails(&["was not recorded", "XTASK_TRITON_RECORD=DIR"]);
-        replay(&format!("import triton; triton.__version__ = '9.9'{LOAD_BOTH}")).fails(&["this is Triton 9.9"]);
-        let file = |end: &str| s.tree("moved").into_keys().find(|name| name.starts_with("cuda") && name.ends_with(end)).map(|name| format!("moved/{name}")).unwrap();
+        replay(&format!("import triton; triton.__version__ = '9.9'{LOAD_BOTH}"))
+            .fails(&["this is Triton 9.9"]);
+        let file = |end: &str| {
+            s.tree("moved")
+                .into_keys()
+                .find(|name| name.starts_with("cuda") && name.ends_with(end))
+                .map(|name| format!("moved/{name}"))
+                .unwrap()
+        };
         s.write(&file(".so"), &s.bytes(file(".so"))[..4096]);
         replay(LOAD_BOTH).fails(&["recorded digest"]);
         s.edit(&file(".json"), "\"version\": 1", "\"version\": 2");
@@ -219,7 +241,10 @@ fn a_builder_that_cannot_be_hooked_is_one_warning_and_in_replay_an_error() {
     let s = Sandbox::new();
     s.write("triton/__init__.py", "__version__ = '3.3.1'\nfrom .runtime import build\n");
     s.write("triton/runtime/__init__.py", "");
-    for builder in ["def _build(name): pass\n", "def compile_module_from_src(src, name, sanitize=False): pass\n"] {
+    for builder in [
+        "def _build(name): pass\n",
+        "def compile_module_from_src(src, name, sanitize=False): pass\n",
+    ] {
         s.write("triton/runtime/build.py", builder);
         let import = |variable: &str| {
             let mut command = s.command(python(), "-B -c");
