@@ -131,7 +131,7 @@ impl Job {
     fn begin(&self, entry: &Entry) -> Result<Stage> {
         entry.begin().map_err(|error| {
             let (name, cache) = (&entry.name, &self.cache.folder);
-            anyhow!("`{name}` has to be built, but the cache `{cache}` cannot take it\n{error:#}\npass --cache-dir with a folder that can")
+            anyhow!("`{name}` has to be built, but the cache `{cache}` cannot be written\n{error:#}\npass --cache-dir with a folder that you can write to")
         })
     }
 
