@@ -25,6 +25,7 @@ mod patches_record;
 mod patches_save;
 mod preflight;
 mod project;
+mod released;
 mod speaking;
 #[cfg(unix)]
 mod stopping;

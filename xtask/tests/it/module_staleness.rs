@@ -203,7 +203,10 @@ fn a_system_folder_behind_a_link_is_followed() {
     for version in [1, 2] {
         let _ = std::fs::remove_file(s.path("current"));
         s.link("current", format!("v{version}"));
-        s.rebuilds(|| s.compile(&format!("src/answer.c --cflag -isystem{}", s.path("current"))), version);
+        s.rebuilds(
+            || s.compile(&format!("src/answer.c --cflag -isystem{}", s.path("current"))),
+            version,
+        );
     }
 }
 
@@ -228,8 +231,13 @@ fn an_older_library_at_the_import_is_named_as_such() {
     s.write("dep.c", "int dep(void) { return 1; }\n");
     for version in [1, 2] {
         s.write(&format!("v{version}/map"), format!("DEP_{version} {{ global: dep; }};"));
-        let flags = format!("-shared -fPIC dep.c -Wl,--version-script=v{version}/map,-soname,libdep.so -o v{version}/libdep.so");
+        let flags = format!(
+            "-shared -fPIC dep.c -Wl,--version-script=v{version}/map,-soname,libdep.so -o v{version}/libdep.so"
+        );
         s.command("cc", &flags).run().ok();
     }
-    s.compile("src/answer.c -L v2 -l dep").env("LD_LIBRARY_PATH", s.path("v1")).run().fails(&["finds an older library"]);
+    s.compile("src/answer.c -L v2 -l dep")
+        .env("LD_LIBRARY_PATH", s.path("v1"))
+        .run()
+        .fails(&["finds an older library"]);
 }

@@ -1,0 +1,1 @@
+int PyInit_answer(void) { return 0; }

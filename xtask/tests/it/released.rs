@@ -1,0 +1,82 @@
+//! What commit 4c1066e stored still opens. `samples/released` holds what that release wrote.
+
+use crate::support::modules::*;
+use crate::support::packs::*;
+use crate::support::*;
+
+#[test]
+fn its_build_json_verifies_and_no_key_of_it_has_gone() {
+    let s = Sandbox::project();
+    s.copy(sample("released/capture"), "old");
+    s.run("verify-runtime old").ok();
+    s.append("old/runtime/README.txt", "more");
+    s.run("verify-runtime old").fails(&["changed: README.txt"]);
+    let (old, new) = (s.json("old/build.json"), s.run("capture-runtime --json").ok().json());
+    for (old, new) in
+        [(&old, &new), (&old["patches"][0], &new["patches"][0]), (&old["timings"], &new["timings"])]
+    {
+        old.as_object().unwrap().keys().for_each(|key| assert!(new.get(key).is_some(), "{key}"));
+    }
+}
+
+#[test]
+fn its_settings_and_a_tree_that_it_patched_need_no_step() {
+    let s = Sandbox::new();
+    s.copy(sample("released/patched"), ".");
+    assert_eq!(s.status(), "applied applied");
+    s.run("patches apply").ok().says(&["nothing to do"]);
+    s.run("patches revert").ok();
+    assert_eq!(
+        (s.read("src/list"), s.exists("src/new")),
+        (crate::support::patches::numbers(), false)
+    );
+}
+
+#[test]
+fn its_choices_merge_and_can_be_tuned_again() {
+    let s = Sandbox::packs();
+    s.copy(sample("released/choices.json"), "choices.json");
+    s.run("merge-pack default out --choose choices.json").ok().says(&["3 from variant packs"]);
+    let log = |time| {
+        (0..60)
+            .map(|at| format!("KERNEL_PROFILE launch={at} gpu_ms={time} name=blur\n"))
+            .collect::<String>()
+    };
+    s.write("base.log", log(2));
+    s.write("ilp.log", log(1));
+    let mut expected = s.json("choices.json");
+    expected[BLUR] = "max-ilp".into();
+    s.run("tune-pack default --measured default base.log --measured max-ilp ilp.log --choices choices.json").ok();
+    assert_eq!(s.json("choices.json"), expected);
+}
+
+/// A key holds this machine's tools, so the stored build is moved under the key that it has here.
+#[test]
+fn its_module_cache_is_listed_and_gives_hits() {
+    let s = Sandbox::module("");
+    s.copy(sample("released/module-cache"), "old");
+    s.run("module-cache list --cache-dir old").ok().says(&["answer"]);
+    let name = s.tree("old").into_keys().find(|name| name.ends_with("record.json")).unwrap();
+    let mut old = s.json(&format!("old/{name}"));
+    assert!(name.starts_with(&format!("v1/answer-{}/", &sha256(old["key"].to_string())[..32])));
+
+    let built = camino::Utf8PathBuf::from(s.compile("src/answer.c --cflag -s").built().path);
+    let record = built.with_file_name("record.json");
+    let new = s.json(record.as_str());
+    let labels = |record: &serde_json::Value| {
+        record["key"].as_object().unwrap().keys().cloned().collect::<Vec<_>>()
+    };
+    assert!(labels(&old).iter().all(|label| labels(&new).contains(label)));
+    assert!(built.as_str().contains(&sha256(new["key"].to_string())[..32]));
+    // Of its inputs, only the source is on this machine too.
+    let files = old["inputs"]["files"].as_array_mut().unwrap();
+    files.retain(|file| file["path"].as_str().unwrap().ends_with("answer.c"));
+    s.copy(sample("released/answer.c"), "released.c");
+    files[0]["path"] = s.path("released.c").as_str().into();
+    (old["sha256"], old["loadChecked"], old["inputs"]["folders"]) =
+        (new["sha256"].clone(), true.into(), serde_json::json!([]));
+    s.write(record.as_str(), old.to_string());
+    assert!(s.compile("src/answer.c --cflag -s").built().cached);
+    s.append("released.c", "\n");
+    assert!(!s.compile("src/answer.c --cflag -s").built().cached);
+}
