@@ -2,8 +2,6 @@
 
 use std::process::Stdio;
 
-use camino::Utf8PathBuf;
-
 use crate::support::*;
 
 fn in_checkout(name: &str) -> String {
@@ -20,8 +18,9 @@ fn tasks(s: &Sandbox) -> Vec<String> {
 }
 
 fn manual() -> Vec<String> {
-    let pages = ["capture", "patches", "packs", "tuning", "modules", "migrating", "installing"]
-        .map(|page| format!("docs/{page}.md"));
+    let pages =
+        ["capture", "patches", "packs", "tuning", "modules", "triton", "migrating", "installing"]
+            .map(|page| format!("docs/{page}.md"));
     ["README.md".to_string()].iter().chain(&pages).map(|page| in_checkout(page)).collect()
 }
 
@@ -91,31 +90,44 @@ fn the_demo_runs_again_and_again_outside_a_checkout() {
     assert!(s.run("demo packs --json").ok().json()["folder"].as_str().unwrap().ends_with("demo-2"));
 }
 
+/// Whether `line` is `shown`, in which `...` stands for any text.
+fn is_shown(shown: &str, line: &str) -> bool {
+    let Some((start, more)) = shown.split_once("...") else { return shown == line };
+    line.strip_prefix(start).is_some_and(|rest| {
+        (0..=rest.len()).filter_map(|at| rest.get(at..)).any(|end| is_shown(more, end))
+    })
+}
+
 #[test]
-#[cfg_attr(windows, ignore = "under Wine, cargo cannot link the stand-in's build script")]
-fn the_manuals_commands_work_in_the_demos_folder() {
+#[cfg_attr(windows, ignore = "the manual's commands are written for a Unix shell")]
+fn the_manuals_commands_print_what_it_shows() {
     let mut count = 0;
-    for page in manual() {
+    for page in manual().iter().filter(|page| page.contains("```console")) {
         let s = Sandbox::new();
-        let blocks = page
-            .split("```sh\n")
-            .skip(1)
-            .map(|block| block.split_once("```").unwrap().0.replace("\\\n", ""));
-        let blocks: Vec<String> = blocks.collect();
-        let commands = blocks
-            .iter()
-            .flat_map(|block| block.lines())
-            .filter_map(|line| line.strip_prefix("cargo xtask "));
-        let mut folder = None;
-        for command in commands {
-            let folder: &Utf8PathBuf = folder.get_or_insert_with(|| {
-                s.run("demo --json").ok().json()["folder"].as_str().unwrap().into()
-            });
-            s.xtask(command.split(" #").next().unwrap()).current_dir(folder).run().ok();
+        let demo = s.run("demo --json").ok().json();
+        let blocks = page.split("```console").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+        for step in blocks.collect::<String>().replace("\\\n", "").split("\n$ ").skip(1) {
+            let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
+            let script =
+                format!("PATH=${{0%/*}}:$PATH; {} 2>&1", command.trim_start_matches("cargo "));
+            let said = s
+                .command("sh", "-c")
+                .arg(script)
+                .arg(binary())
+                .current_dir(demo["folder"].as_str().unwrap())
+                .run()
+                .exits(shown.starts_with("error:").into())
+                .stdout;
+            for shown in shown.lines().filter(|line| !line.is_empty()) {
+                assert!(
+                    said.lines().any(|line| is_shown(shown, line)),
+                    "`{command}` did not print `{shown}`:\n{said}"
+                );
+            }
             count += 1;
         }
     }
-    assert!(count > 15);
+    assert!(count > 20);
 }
 
 #[test]
