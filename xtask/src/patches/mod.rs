@@ -121,7 +121,11 @@ pub fn bring_to(places: &Places, goal: Goal) -> Result<Status> {
     let _lock = places.lock()?;
     let patches = series::parse(&series::read_entries(places)?, &places.source)?;
     let survey = Survey::take(places, &patches, Scope::Quick)?;
-    ensure!(!survey.groups.is_empty(), "there is no *.patch file in `{}`", places.patches);
+    ensure!(
+        !survey.groups.is_empty(),
+        "the series in `{}` has no patch\nput *.patch files there and, if it has a file `series`, list them in it",
+        places.patches
+    );
     let plan = Plan::new(places, &survey, goal)?;
     if !plan.conflicts.is_empty() {
         let conflicts: String = plan

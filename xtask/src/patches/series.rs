@@ -166,7 +166,9 @@ fn read_steps(
         ui::warn(format!("{name} also {message}"));
     }
     if changes.is_empty() {
-        bail!("it holds no change\nmove it out of the series");
+        bail!(
+            "it holds no change, or its lines do not end in LF or CRLF\nsave it again from `git diff`, or move it out of the series"
+        );
     }
     // Git's copies and renames start from the files as they were before the whole patch.
     changes.sort_by_key(|change| {

@@ -105,10 +105,7 @@ fn links_scripts_and_shims_hide_no_change() {
     let s = Sandbox::module("#include <v.h>");
     s.write("a/v.h", "#define ANSWER 1 + MORE\n");
     s.write("b/v.h", "#define ANSWER 2 + MORE\n");
-    let install = |name: &str, script: String| {
-        s.write("script", format!("#!/bin/sh\n{script} \"$@\"\n"));
-        s.command("install", &format!("-D script {name}")).run().ok();
-    };
+    let install = |name: &str, line: String| s.script(name, &format!("{line} \"$@\""));
     let command = || {
         let mut command = s.xtask("compile-module src/answer.c --cflag -isystem --cflag a-long-name --python shims/python");
         command.env("CC", s.path("my-cc"));
@@ -219,8 +216,10 @@ fn a_build_whose_inputs_cannot_be_seen_is_not_reused() {
     assert!(twice("gcc").iter().all(|built| !built.cached && built.stderr.contains(".include")));
 
     s.write_module("");
-    s.write("tcc.txt", "#!/bin/sh\ncase \"$*\" in *-MT*) echo unknown option -MT >&2; exit 1;; esac\nexec gcc \"$@\"\n");
-    s.command("install", "tcc.txt tcc").run().ok();
+    s.script(
+        "tcc",
+        r#"case "$*" in *-MT*) echo unknown option -MT >&2; exit 1;; esac; exec gcc "$@""#,
+    );
     assert!(twice("./tcc").iter().all(|built| !built.cached && s.value(&built.path) == 42));
 }
 

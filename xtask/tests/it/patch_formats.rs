@@ -72,6 +72,9 @@ fn a_list_selects_and_orders_and_without_one_nothing_is_passed_over_in_silence()
     }
     s.run("patches apply").ok();
     assert!(s.read("src/a").contains("FIVE") && s.read("src/b").contains("five"));
+    s.run("patches revert").ok();
+    s.write("zluda-patches/series", "# none\n");
+    s.refuses("patches apply", &["has no patch", "list them"]);
     for (line, cause) in
         [("gone.patch", "does not exist"), ("../xtask.toml", "outside"), ("2.DIFF -R", "option")]
     {

@@ -35,11 +35,6 @@ fn interrupt(s: &Sandbox, command: &mut Command, number: i32, is_busy: impl Fn()
     assert_eq!(litter, [""; 0]);
 }
 
-fn script(s: &Sandbox, name: &str, body: &str) {
-    s.write(&format!("{name}.txt"), format!("#!/bin/sh\n{body}\n"));
-    s.command("install", &format!("{name}.txt {name}")).run().ok();
-}
-
 #[test]
 fn tuning_ends_its_benchmark_and_keeps_its_logs() {
     for number in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
@@ -58,7 +53,7 @@ fn a_compiler_may_remove_its_own_files_and_a_finished_module_stays() {
     s.write("src/slow.c", "");
     let slow =
         r#"trap 'rm $TMPDIR/mine; exit 1' TERM; touch $TMPDIR/mine; sleep 100 & touch busy; wait"#;
-    script(&s, "cc", &format!("case \"$*\" in *slow.c*) {slow};; esac; exec gcc \"$@\""));
+    s.script("cc", &format!("case \"$*\" in *slow.c*) {slow};; esac; exec gcc \"$@\""));
     let mut both = s.compile("src/answer.c src/slow.c");
     let is_published = || {
         let builds = s.command("find", "cache -name record.json -not -path */.*").run();
@@ -90,7 +85,7 @@ fn a_task_that_waits_for_a_lock_or_for_input_stops() {
 #[test]
 fn under_nohup_a_task_outlives_its_terminal() {
     let s = Sandbox::module("");
-    script(&s, "cc", "touch busy; until [ -e go ]; do sleep 0.05; done; exec gcc \"$@\"");
+    s.script("cc", "touch busy; until [ -e go ]; do sleep 0.05; done; exec gcc \"$@\"");
     let mut command = s.command("nohup", binary().as_str());
     let child = command.args(s.compile("src/answer.c").get_args()).env("CC", s.path("cc")).start();
     wait_until("the compiler runs", || s.exists("busy"));

@@ -172,7 +172,9 @@ fn one_variable_sends_every_module_through_our_cache() {
         [("oldest", "wheel", 0), ("3.6", "git", 100), ("newest", "wheel", 100)]
     {
         let setup = Setup::new(version);
-        let (s, cc) = (&setup.s, setup.s.counting_cc());
+        let s = &setup.s;
+        // Triton takes `CC` for one program.
+        let cc = s.script("cc", &format!("exec {} \"$@\"", s.counting_cc())).into_string();
         s.copy(sample("modules/answer.c"), "answer.c");
         let value = |hook: &str| -> i32 {
             setup

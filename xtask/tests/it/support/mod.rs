@@ -198,6 +198,13 @@ impl Sandbox {
         path
     }
 
+    /// A shell script. It is copied into place, for the reason given in `fake`.
+    pub fn script(&self, name: &str, body: &str) -> Utf8PathBuf {
+        self.write("script.txt", format!("#!/bin/sh\n{body}\n"));
+        self.command("install", &format!("-D script.txt {name}")).run().ok();
+        self.path(name)
+    }
+
     /// Any program, in this folder. Arguments are split at blanks.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>, arguments: &str) -> Command {
         let mut command = Command::new(program);
