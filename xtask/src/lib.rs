@@ -1,8 +1,8 @@
 //! Checked build tasks for running CUDA programs on AMD GPUs through a patched ZLUDA.
 //! The product is the command line; `docs/architecture.md` is the map of this crate.
 
-// Without SQLite there is no make-pack, which alone uses some of the parsers.
-#![cfg_attr(not(sqlite), allow(dead_code))]
+// Without SQLite there is no make-pack or compile-pack, which alone use some of the code.
+#![cfg_attr(not(sqlite), allow(dead_code, unused_imports))]
 
 mod capture;
 mod cmodule;

@@ -95,11 +95,13 @@ pub fn check<'a>(
     };
     let Trace { mut missing, found } = trace(&copy)?;
     check_self_contained(settings, workspace, folder, &found)?;
-    // A companion may use the library's symbols, since that is loaded first.
     let exports = library.export_names();
-    missing.retain(|need| {
-        !loaded
-            && !matches!(need, Need::Symbol(name) if !os::IS_WINDOWS && exports.contains(&**name))
+    missing.retain(|need| match need {
+        // Wine's loader accepts a DLL that lacks a symbol, and aborts when that is called.
+        Need::Symbol(_) if os::IS_WINDOWS => true,
+        // A companion may use the library's symbols, since that is loaded first.
+        Need::Symbol(name) => !loaded && !exports.contains(&**name),
+        Need::Library(_) => !loaded,
     });
     if let Some(Err(error)) = attempt {
         ensure!(

@@ -1,7 +1,6 @@
 //! How every task speaks: warnings, control characters, colours and progress.
 
 use crate::support::capture::*;
-use crate::support::modules::*;
 use crate::support::packs::*;
 use crate::support::*;
 
@@ -88,7 +87,7 @@ fn a_terminal_gets_colours_and_a_bar_unless_no_color_is_set() {
     let s = packs_of_two_dlls();
     let on_terminal = |arguments: &str, no_color: &str| {
         let script = "import pty, sys; pty.spawn(sys.argv[1:])";
-        let mut command = s.command(python(), "-c");
+        let mut command = s.command(modules::python(), "-c");
         command.arg(script).arg(binary()).args(arguments.split(' '));
         command
             .env("TERM", "xterm")
