@@ -6,6 +6,7 @@ an edited header.
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import sys
@@ -49,20 +50,12 @@ def compile_so_from_file(
     return _provide(Request(name, file.read_bytes(), language, *lists), str(file))
 
 
-def _loading(compile_so: Callable[..., str]) -> Callable[..., ModuleType]:
-    def compile_module(*arguments: object, **named: object) -> ModuleType:
-        path = compile_so(*arguments, **named)
-        return _load(str(named["name"] if "name" in named else arguments[1]), path)
-
-    return compile_module
-
-
-# Each of Triton's functions, with ours that has its parameters and ours that replaces it.
-_REPLACEMENTS: dict[str, tuple[Callable[..., str], Callable[..., object]]] = {
-    "compile_so_from_src": (compile_so_from_src, compile_so_from_src),
-    "compile_so_from_file": (compile_so_from_file, compile_so_from_file),
-    "compile_module_from_src": (compile_so_from_src, _loading(compile_so_from_src)),
-    "compile_module_from_file": (compile_so_from_file, _loading(compile_so_from_file)),
+# Each of Triton's functions, with ours that has its parameters.
+_REPLACEMENTS: dict[str, Callable[..., str]] = {
+    "compile_so_from_src": compile_so_from_src,
+    "compile_so_from_file": compile_so_from_file,
+    "compile_module_from_src": compile_so_from_src,
+    "compile_module_from_file": compile_so_from_file,
 }
 _is_taken_over = False
 
@@ -74,12 +67,24 @@ def take_over(builder: ModuleType) -> None:
 
     def is_known(name: str) -> bool:
         given = _parameters(theirs[name])
-        ours = _parameters(_REPLACEMENTS[name][0]) if name in _REPLACEMENTS else ()
+        ours = _parameters(_REPLACEMENTS[name]) if name in _REPLACEMENTS else ()
         return len(given) >= 2 and given == ours[: len(given)]
 
     _is_taken_over = bool(theirs) and all(map(is_known, theirs))
     if _is_taken_over:
-        vars(builder).update({name: _REPLACEMENTS[name][1] for name in theirs})
+        vars(builder).update({name: _replacement(name, theirs[name]) for name in theirs})
+
+
+def _replacement(function: str, theirs: Callable[..., object]) -> Callable[..., object]:
+    # A caller may inspect the signature to learn whether their Triton takes `ccflags`.
+    @functools.wraps(theirs)
+    def ours(*arguments: object, **named: object) -> object:
+        path = _REPLACEMENTS[function](*arguments, **named)
+        if function.startswith("compile_so_"):
+            return path
+        return _load(str(named["name"] if "name" in named else arguments[1]), path)
+
+    return ours
 
 
 def check_taken_over() -> None:
