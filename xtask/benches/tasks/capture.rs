@@ -90,6 +90,8 @@ pub fn rebuilds(bench: &Bench) -> Result<()> {
         (demo.join("external/ZLUDA"), bench.checkout.join("xtask/samples/zluda-shape/."));
     let _inside = sh.push_dir(&source);
     cmd!(sh, "cp -r {shape} .").quiet().run()?;
+    // A crate that nothing names is not linked, and this one brings LLVM.
+    sh.write_file("zluda/src/lib.rs", sh.read_file("zluda/src/lib.rs")? + "extern crate ptx;\n")?;
     let commit = "git add -A && git -c user.name=bench -c user.email=bench@example.invalid commit -qm change";
     let unpack = format!(
         r#"for f in $(find . -name '*.in'); do mv $f ${{f%.in}}; done; cargo generate-lockfile -q --offline; git init -q; {commit}"#
@@ -110,7 +112,8 @@ pub fn rebuilds(bench: &Bench) -> Result<()> {
     for (what, script) in changes {
         cmd!(sh, "sh -ec {script} {xtask}").ignore_stdout().quiet().run()?;
         let count = |said: String| said.matches("   Compiling ").count();
-        let ours = count(cmd!(sh, "{xtask} capture-runtime --root {demo}").read_stderr()?);
+        let ours =
+            count(cmd!(sh, "{xtask} capture-runtime --root {demo}").ignore_stdout().read_stderr()?);
         let plain = count(
             cmd!(sh, "cargo build --release -p zluda --target-dir {demo}/plain").read_stderr()?,
         );
