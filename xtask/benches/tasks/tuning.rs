@@ -1,5 +1,7 @@
 //! How many runs of a benchmark tuning takes, and what it gains, on the demo's simulated timings.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use camino::Utf8Path;
 use xshell::cmd;
@@ -17,12 +19,20 @@ pub fn tuning(bench: &Bench) -> Result<()> {
     let quietly = |command: xshell::Cmd<'_>| command.ignore_stderr().read();
     let profile =
         |pack: &str| quietly(cmd!(sh, "{xtask} demo-benchmark").env("D4R_MICROCUDA_PACK", pack));
+    // Of each kernel's median, since the simulation has warm-up and outliers.
     let total_time = |pack: &str| -> Result<f64> {
         let logs = (0..20).map(|_| profile(pack)).collect::<Result<String, _>>()?;
-        Ok(logs
-            .split("gpu_ms=")
-            .filter_map(|rest| rest.split(' ').next()?.parse::<f64>().ok())
-            .sum())
+        let mut kernels = BTreeMap::<&str, Vec<f64>>::new();
+        let launches =
+            logs.lines().filter_map(|line| line.split_once("gpu_ms=")?.1.split_once(' '));
+        for (time, name) in launches {
+            kernels.entry(name).or_default().push(time.parse()?);
+        }
+        let median = |mut times: Vec<f64>| {
+            times.sort_by(f64::total_cmp);
+            times[times.len() / 2]
+        };
+        Ok(kernels.into_values().map(median).sum())
     };
     for (name, variant) in VARIANTS.iter().zip(&variants) {
         quietly(cmd!(sh, "{xtask} merge-pack made/default whole/{name} --all {variant}"))?;

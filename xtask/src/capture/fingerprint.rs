@@ -65,11 +65,11 @@ impl Fingerprint {
     pub fn take(settings: &Settings, workspace: &Workspace) -> Result<Self> {
         let mut walk = Walk::of_source(settings)?;
         for package in workspace.packages_on_disk() {
-            if !walk.files.contains_key(&package.manifest_path) {
+            if !walk.paths().any(|file| *file == package.manifest_path) {
                 walk.add_folder(package.folder(), 0)?;
             }
         }
-        let files = Vec::from_iter(walk.files);
+        let files = walk.files;
         let inputs = parallel::map(&files, |(file, stamp)| Input::of_file(file, *stamp))?;
         let mut source = BTreeMap::from_iter(files.into_iter().map(|(file, _)| file).zip(inputs));
         for folder in &walk.llvm_sources {

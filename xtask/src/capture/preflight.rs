@@ -79,7 +79,7 @@ fn find_usable_llvm(
         folders.is_empty() || folders.iter().any(|folder| file.starts_with(folder))
     };
     let mut rust_files =
-        walk.files.keys().filter(|file| file.extension() == Some("rs")).filter(is_built);
+        walk.paths().filter(|file| file.extension() == Some("rs")).filter(is_built);
     if rust_files.any(|file| llvm::is_read_by(&fs_err::read_to_string(file).unwrap_or_default())) {
         return llvm::find_config(prebuilt).map(Some);
     }

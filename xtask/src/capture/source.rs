@@ -28,7 +28,7 @@ pub fn check_files(settings: &Settings, walk: &Walk, problems: &mut Problems) {
         Some("dll") => settings.target.is_windows(),
         _ => false,
     };
-    problems.check(check_not_lfs_pointers(walk.files.keys().filter(is_needed), source));
+    problems.check(check_not_lfs_pointers(walk.paths().filter(is_needed), source));
 
     for folder in git::submodules(source) {
         if files::list(&source.join(&folder)).unwrap_or_default().is_empty() {

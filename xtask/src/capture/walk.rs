@@ -1,7 +1,7 @@
 //! Listing the files of a tree that a build may read, which leaves out what git ignores, what
 //! editors drop beside a file, and caches.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
@@ -17,7 +17,7 @@ const DEEPEST: usize = 200;
 
 #[derive(Default)]
 pub struct Walk {
-    pub files: BTreeMap<Utf8PathBuf, Stamp>,
+    pub files: Vec<(Utf8PathBuf, Stamp)>,
     /// Copies of LLVM's source. They are far larger than all the rest, and are not entered.
     pub llvm_sources: Vec<Utf8PathBuf>,
     /// The folders that have a `.git`: the source and its submodules.
@@ -45,6 +45,10 @@ impl Walk {
         let mut walk = Self { is_inside_llvm: true, ..Self::default() };
         walk.add(path.into(), 0)?;
         Ok(walk)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Utf8PathBuf> {
+        self.files.iter().map(|(path, _)| path)
     }
 
     pub fn add_folder(&mut self, folder: &Utf8Path, depth: usize) -> Result<()> {
@@ -76,7 +80,7 @@ impl Walk {
                 self.files.len() < MOST_FILES,
                 "the tree around `{path}` has more than the limit of {MOST_FILES} files"
             );
-            self.files.insert(path, Stamp::of(&metadata));
+            self.files.push((path, Stamp::of(&metadata)));
         } else if !self.is_inside_llvm && metadata.is_dir() && is_llvm_source(&path) {
             self.repositories.extend(path.join(".git").exists().then(|| path.clone()));
             self.llvm_sources.push(path);
