@@ -130,6 +130,10 @@ impl Job {
 
     fn begin(&self, entry: &Entry) -> Result<Stage> {
         entry.begin().map_err(|error| {
+            // An interrupt, or a file system without locks, has words of its own.
+            if !error.is::<std::io::Error>() {
+                return error;
+            }
             let (name, cache) = (&entry.name, &self.cache.folder);
             anyhow!("`{name}` has to be built, but the cache `{cache}` cannot be written\n{error:#}\npass --cache-dir with a folder that you can write to")
         })

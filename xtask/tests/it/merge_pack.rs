@@ -373,9 +373,8 @@ fn a_file_system_without_locks_is_named() {
     s.command("cc", "-shared -fPIC shim.c -o shim.so").run().ok();
     s.copy(sample("modules/answer.c"), "answer.c");
     for task in ["merge-pack default out", "compile-module answer.c --cache-dir cache"] {
-        s.xtask(task)
-            .env("LD_PRELOAD", s.path("shim.so"))
-            .run()
-            .fails(&["does not support locks", "os error 38"]);
+        let outcome = s.xtask(task).env("LD_PRELOAD", s.path("shim.so")).run();
+        let said = outcome.fails(&["does not support locks", "os error 38"]).stderr;
+        assert!(!said.contains("cannot be written"), "{said}");
     }
 }
