@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use camino::Utf8PathBuf;
+use anyhow::{Context, Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
 
 use super::tune_report::{REPORT_MARK, Tuned};
 use crate::host::{files, paths, stage};
@@ -70,13 +70,7 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 
 impl TunePack {
     pub fn run(self) -> Result<Tuned> {
-        if let Some(path) = self.report.as_ref().filter(|path| files::is_present(path)) {
-            let is_ours = |start: Vec<u8>| start.is_empty() || start == REPORT_MARK.as_bytes();
-            ensure!(
-                files::read_start(path, REPORT_MARK.len() as u64).is_ok_and(is_ours),
-                "`{path}` exists and is no report of tune-pack, so it will not be replaced\nchoose another name"
-            );
-        }
+        self.report.as_deref().map(check_replaceable).transpose()?;
         let job = Job {
             base: self.base,
             measured: self.measured.as_chunks().0.into(),
@@ -95,8 +89,21 @@ impl TunePack {
         };
         let tuned = Tuned::new(job.run()?, job);
         if let Some(path) = &tuned.report {
+            // Hours may have passed.
+            check_replaceable(path)
+                .context("the tuning is done, but its report was not written")?;
             stage::write_file(&paths::resolve(path)?, tuned.markdown().as_bytes())?;
         }
         Ok(tuned)
     }
+}
+
+fn check_replaceable(report: &Utf8Path) -> Result<()> {
+    let is_ours = |start: Vec<u8>| start.is_empty() || start == REPORT_MARK.as_bytes();
+    ensure!(
+        !files::is_present(report)
+            || files::read_start(report, REPORT_MARK.len() as u64).is_ok_and(is_ours),
+        "`{report}` exists and is no report of tune-pack, so it will not be replaced\nchoose another name"
+    );
+    Ok(())
 }

@@ -112,7 +112,7 @@ impl Tuned {
         let Tuning { decision, choices, expected_gain_percent, .. } = &self.tuning;
         format!(
             "{} of {} modules switch; expected gain {expected_gain_percent:.1}% of {:.3} ms per run",
-            choices.len(),
+            choices.values().filter(|pack| **pack != self.job.base).count(),
             decision.modules.len(),
             decision.total_ms()
         )

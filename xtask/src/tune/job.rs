@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::bench::Bench;
 use super::command::UserCommand;
 use super::confirmation::{self, Confirmation};
-use super::decision::{self, Decision};
+use super::decision::{self, Decision, ModuleDecision};
 use super::evidence::{Contest, Run};
 use super::measurements::{LeftOut, Reader};
 use super::pins::Earlier;
@@ -147,12 +147,15 @@ impl Job {
             }
             _ => None,
         };
-        let (decision, choices, trials) = match &mut session {
+        let (mut decision, choices, trials) = match &mut session {
             Some(session) => self.try_until_sound(&field, session, profiled)?,
             None => self
                 .decide(&field, &[profiled], &[])
                 .map(|(decision, choices)| (decision, choices, Trials::default()))?,
         };
+
+        let gaps = self.gaps(&decision, &choices, &trials);
+        decision.caveats.extend(gaps);
 
         let plan = merge::plan(&field.base, &field.variants, None, &choices, &self.allowed)?;
         let files =
@@ -181,6 +184,29 @@ impl Job {
         })
     }
 
+    /// Signs of a preset that the command line leaves out.
+    fn gaps(&self, decision: &Decision, choices: &Choices, trials: &Trials) -> Vec<String> {
+        let mut gaps = Vec::new();
+        if (1..trials.workloads.len()).contains(&self.checks.len()) {
+            gaps.push("there are fewer checks than workloads, and a module that no check launches is not validated\ngive a --check for each preset, unless one runs them all".into());
+        }
+        let earlier = self.output.as_ref().and_then(|output| Pack::open(output).ok());
+        let goes_back = |module: &&ModuleDecision| {
+            module.base_ms.is_none()
+                && !choices.contains_key(&module.id)
+                && earlier.as_ref().is_some_and(|pack| pack.manifest.notes.contains_key(&module.id))
+        };
+        let lost: Vec<_> =
+            decision.modules.iter().filter(goes_back).map(|module| module.id).collect();
+        if !lost.is_empty() {
+            gaps.push(format!(
+                "the earlier output chose variants for modules that did not run now, and that get the base's objects: {}\nname every preset in one command; recorded runs are reused",
+                ui::some_of(lost)
+            ));
+        }
+        gaps
+    }
+
     fn decide(
         &self,
         field: &Field,
@@ -193,10 +219,19 @@ impl Job {
             faults,
             self.min_gain_percent,
         );
+        let advice = match faults.last() {
+            Some(Fault { log, .. }) => {
+                format!(
+                    "the variants' objects are barred since they failed: see `{log}`, and pass --fresh once that is mended"
+                )
+            }
+            None => "see that the variants run, and differ in modules that the benchmark launches"
+                .into(),
+        };
         ensure!(
             decision.modules.iter().any(|module| module.is_compared()),
             "nothing could be compared: no module was timed both with the base's object and with another\n\
-             nothing was changed; see that the variants run, and differ in modules that the benchmark launches"
+             nothing was changed; {advice}"
         );
         let faulty: Vec<Sha256> = faults.iter().map(|fault| fault.object).collect();
         let choices = field.earlier.combine(&mut decision, &field.base, &field.variants, &faulty);
@@ -306,6 +341,7 @@ impl Job {
             workloads,
             checks,
             has_run_a_variant: false,
+            untraced_failures: 0,
         })
     }
 
@@ -371,7 +407,7 @@ impl Job {
                 &self.profiles(),
             )?;
             output.stage()?;
-            taken.push(output.place);
+            taken.extend([output.place, record::folder_for(out)?]);
         }
         for (option, path) in [("--choices", &self.choices), ("--report", &self.report)] {
             let Some(path) = path else { continue };

@@ -8,6 +8,7 @@
 mod bench;
 mod command;
 pub mod confirmation;
+mod culprit;
 pub mod decision;
 mod estimate;
 pub mod evidence;

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use camino::Utf8Path;
 
 use super::decision::{Decision, Reason};
@@ -22,6 +22,8 @@ use crate::ui;
 
 #[derive(Default)]
 pub struct Earlier {
+    /// The file as it was read, if there was one.
+    saved: Option<Vec<u8>>,
     /// Every entry, as it is written.
     pairs: Vec<(String, String)>,
     pin_pairs: Vec<(String, String)>,
@@ -41,7 +43,8 @@ impl Earlier {
             return Ok(Self::default());
         }
         let mut read = || -> Result<Self> {
-            let text = formats::text::decode(&files::read_regular(path, 16 * files::MIB)?)?;
+            let saved = files::read_regular(path, 16 * files::MIB)?;
+            let text = formats::text::decode(&saved)?;
             let pairs = formats::choices::parse(&text)?;
             let is_ours = |(key, _): &(String, String)| {
                 key.len() == 16
@@ -64,7 +67,7 @@ impl Earlier {
                 .filter(|(id, _)| base.manifest.module(*id).is_some())
                 .map(|entry| Choices::from([entry]));
             let tuned = ours.filter(|entry| open(entry).is_ok()).flatten().collect();
-            Ok(Self { pairs, pin_pairs, pins, tuned })
+            Ok(Self { saved: Some(saved), pairs, pin_pairs, pins, tuned })
         };
         read().map_err(|error| {
             anyhow::anyhow!("`{path}` exists and is not a choices file for this base, so it will not be replaced: {error:#}\nmend it, or choose another name")
@@ -113,6 +116,10 @@ impl Earlier {
 
     /// Stages the new file, and a copy of the old one if an entry of that is lost.
     pub fn stage(&self, path: &Utf8Path, choices: &Choices) -> Result<Vec<StagedFile>> {
+        ensure!(
+            files::read_regular(path, 16 * files::MIB).ok() == self.saved,
+            "`{path}` was edited during the tuning, so nothing was written\nfinished runs are kept; run the same command again"
+        );
         let ours: Vec<(String, String)> = choices
             .iter()
             .filter(|(id, _)| !self.pins.contains_key(id))

@@ -1,6 +1,7 @@
 //! The *record* of a tuning: a line of JSON for each thing that it has learnt, on the disk as soon
 //! as it is known. It lies among the logs, and whoever has it open is the one tuning that output.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
@@ -32,6 +33,14 @@ pub enum Event {
     },
     /// The workload was seen to use the pack.
     UsesPack(Sha256),
+    /// A pack with these objects of variants failed a check. It is known before it is traced.
+    FailedCheck {
+        check: Sha256,
+        objects: BTreeSet<Sha256>,
+        log: Utf8PathBuf,
+    },
+    /// The check failed on the base too, so its failures until then say nothing.
+    BrokenCheck(Sha256),
     Fault(Fault),
     Finished,
 }
@@ -119,6 +128,20 @@ impl Record {
         self.events
             .iter()
             .any(|event| matches!(event, Event::UsesPack(workload) if *workload == wanted))
+    }
+
+    /// The log of a check that failed with no other objects of variants than are among `chosen`.
+    pub fn failed_check(&self, wanted: Sha256, chosen: &BTreeSet<Sha256>) -> Option<&Utf8PathBuf> {
+        let was_broken =
+            |event: &Event| matches!(event, Event::BrokenCheck(check) if *check == wanted);
+        self.events.rsplit(was_broken).next()?.iter().find_map(|event| match event {
+            Event::FailedCheck { check, objects, log }
+                if *check == wanted && objects.is_subset(chosen) =>
+            {
+                Some(log)
+            }
+            _ => None,
+        })
     }
 
     pub fn faults(&self) -> Vec<Fault> {

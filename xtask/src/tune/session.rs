@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 use camino::Utf8PathBuf;
 
-use super::bench::{self, Bench, Role};
+use super::bench::{self, Bench, Outcome, Role};
 use super::command::UserCommand;
+use super::culprit::{self, Culprit};
 use super::decision;
 use super::evidence::{Contest, Run};
 use super::measurements::Reader;
@@ -14,11 +15,14 @@ use super::record::{Event, Fault, FaultKind, Record};
 use super::schedule::Schedule;
 use crate::formats::digest::{FatbinId, Sha256};
 use crate::host::interrupt;
+use crate::host::process::Ending;
 use crate::pack::choices::Choices;
 use crate::ui::{self, Progress};
 
 /// A variant is given up after this many of its objects have crashed, if none has run.
 const MOST_CRASHES: usize = 3;
+/// A tuning ends after this many failures of its benchmarks that could not be traced.
+const MOST_UNTRACED: usize = 3;
 
 pub struct Session<'a> {
     pub bench: Bench<'a>,
@@ -29,6 +33,7 @@ pub struct Session<'a> {
     pub checks: Vec<UserCommand>,
     /// Whether any run of a pack with a variant's object has succeeded in this session.
     pub has_run_a_variant: bool,
+    pub untraced_failures: usize,
 }
 
 pub struct Workload {
@@ -193,7 +198,7 @@ impl Session<'_> {
                     .reader
                     .read(&outcome.log, &pack.manifest)
                     .map_err(|error| format!("{error:#}")),
-                false => Err(format!("the benchmark {}; see `{}`", outcome.ending, outcome.log)),
+                false => Err(what_happened("benchmark", &outcome)),
             };
             interrupt::check()?;
             match run {
@@ -230,19 +235,33 @@ impl Session<'_> {
         if choices.is_empty() {
             return Err(base_failed(failure));
         }
-        let mut failure = failure;
-        let (culprit, has_any_passed) = find_culprit(choices, &mut |trial| {
+        let (mut of_variants, mut of_base) = (failure, None);
+        let culprit = culprit::find(choices, &mut |trial| {
             ui::note(format_args!(
                 "tracing the failure, with {} from variants",
                 ui::count(trial.len(), "module")
             ));
-            Ok(self.measure(at, trial, Purpose::Choosing)?.map_err(|again| failure = again).is_ok())
+            match self.measure(at, trial, Purpose::Choosing)? {
+                Ok(_) => return Ok(true),
+                Err(failure) if trial.is_empty() => of_base = Some(failure),
+                Err(failure) => of_variants = failure,
+            }
+            Ok(false)
         })?;
-        // The GPU itself may be gone, and then no object is to blame.
-        if !has_any_passed {
-            self.measure(at, &Choices::new(), Purpose::Choosing)?.map_err(base_failed)?;
+        match culprit {
+            Culprit::Base => Err(base_failed(of_base.unwrap_or(of_variants))),
+            Culprit::Module(id) => self.blame(choices, id, FaultKind::Crashed, &of_variants),
+            Culprit::AnyOf(_) => {
+                let problem = format!("a failure did not come again: {}", of_variants.reason);
+                self.untraced_failures += 1;
+                ensure!(
+                    self.untraced_failures < MOST_UNTRACED,
+                    "{problem}\nfinished runs are kept; find out why it fails now and then, and run the same command again"
+                );
+                ui::warn(format!("no object is barred, since {problem}"));
+                Ok(())
+            }
         }
-        self.blame(choices, culprit, FaultKind::Crashed, failure)
     }
 
     /// Runs each check on the base. Returns whether all were seen to use the pack.
@@ -273,40 +292,62 @@ impl Session<'_> {
         Ok(all_use_it)
     }
 
-    /// Whether every check passes. If not, an object has been blamed. A check gets no second try,
-    /// since wrong pixels may come only now and then.
+    /// Whether every check passes. If not, objects have been blamed. A check gets no second try,
+    /// in a later tuning either, since wrong pixels may come only now and then.
     pub fn check(&mut self, choices: &Choices) -> Result<bool> {
-        for at in 0..self.checks.len() {
-            let mut failure = None;
-            let mut passes = |trial: &Choices| {
-                ui::note(format_args!(
-                    "checking with {} from variants",
-                    ui::count(trial.len(), "module")
-                ));
-                let pack = self.bench.stage(trial)?;
-                let outcome = self.bench.run(&self.checks[at], Role::Check, &pack.folder)?;
-                if !outcome.ending.succeeded() {
-                    failure = Some(Failure {
-                        reason: format!("the check {}; see `{}`", outcome.ending, outcome.log),
-                        log: outcome.log,
-                    });
+        let objects: BTreeSet<Sha256> =
+            choices.keys().filter_map(|id| self.object(choices, *id)).collect();
+        for at in (0..self.checks.len()).filter(|_| !choices.is_empty()) {
+            let check = self.checks[at].workload(&self.bench.base.manifest.header.arch)?;
+            let mut failure = match self.record.failed_check(check, &objects).cloned() {
+                Some(log) => {
+                    Failure { reason: format!("the check failed before; see `{log}`"), log }
                 }
-                Ok(outcome.ending.succeeded())
+                None => {
+                    let Err(failure) = self.run_check(at, choices)? else { continue };
+                    let (objects, log) = (objects.clone(), failure.log.clone());
+                    self.record.add(Event::FailedCheck { check, objects, log })?;
+                    failure
+                }
             };
-            if choices.is_empty() || passes(choices)? {
-                continue;
+            let culprit = culprit::find(choices, &mut |trial| {
+                Ok(self.run_check(at, trial)?.map_err(|again| failure = again).is_ok())
+            })?;
+            let blamed = match culprit {
+                Culprit::Base => {
+                    self.record.add(Event::BrokenCheck(check))?;
+                    bail!(
+                        "the check now fails on the base itself: {}\nfinished runs are kept; run the same command again",
+                        failure.reason
+                    )
+                }
+                Culprit::Module(id) => vec![id],
+                Culprit::AnyOf(ids) => {
+                    ui::warn(
+                        "the check fails only now and then, so every object that may be the cause is barred\nif the check itself is at fault, mend it and pass --fresh",
+                    );
+                    ids
+                }
+            };
+            for id in blamed {
+                self.blame(choices, id, FaultKind::FailedCheck, &failure)?;
             }
-            let (culprit, has_any_passed) = find_culprit(choices, &mut passes)?;
-            let is_base_sound = has_any_passed || passes(&Choices::new())?;
-            let Some(failure) = failure else { continue };
-            ensure!(
-                is_base_sound,
-                "the check now fails on the base itself: {}\nfinished runs are kept; run the same command again",
-                failure.reason
-            );
-            return self.blame(choices, culprit, FaultKind::FailedCheck, failure).map(|()| false);
+            return Ok(false);
         }
         Ok(true)
+    }
+
+    fn run_check(&mut self, at: usize, choices: &Choices) -> Result<Result<(), Failure>> {
+        ui::note(format_args!(
+            "checking with {} from variants",
+            ui::count(choices.len(), "module")
+        ));
+        let pack = self.bench.stage(choices)?;
+        let outcome = self.bench.run(&self.checks[at], Role::Check, &pack.folder)?;
+        Ok(match outcome.ending.succeeded() {
+            true => Ok(()),
+            false => Err(Failure { reason: what_happened("check", &outcome), log: outcome.log }),
+        })
     }
 
     fn blame(
@@ -314,11 +355,11 @@ impl Session<'_> {
         choices: &Choices,
         id: FatbinId,
         kind: FaultKind,
-        Failure { reason, log }: Failure,
+        Failure { reason, log }: &Failure,
     ) -> Result<()> {
-        let Some(object) = self.object(choices, id) else { bail!(reason) };
+        let Some(object) = self.object(choices, id) else { bail!("{reason}") };
         ui::warn(format!("module {id} of `{}` will not be used: {reason}", choices[&id]));
-        self.record.add(Event::Fault(Fault { object, kind, log }))
+        self.record.add(Event::Fault(Fault { object, kind, log: log.clone() }))
     }
 
     /// The object that the choices give a module, if they name it.
@@ -346,36 +387,8 @@ impl Session<'_> {
     }
 }
 
-/// Of choices that fail, the first with which those before it fail. So of two that fail only
-/// together, one is found too. Also returns whether any trial passed.
-fn find_culprit(
-    failing: &Choices,
-    passes: &mut dyn FnMut(&Choices) -> Result<bool>,
-) -> Result<(FatbinId, bool)> {
-    let ids: Vec<FatbinId> = failing.keys().copied().collect();
-    let (mut sound, mut faulty) = (0, ids.len());
-    while faulty - sound > 1 {
-        let middle = (sound + faulty) / 2;
-        let trial = ids[..middle].iter().map(|id| (*id, failing[id].clone())).collect();
-        *(if passes(&trial)? { &mut sound } else { &mut faulty }) = middle;
-    }
-    Ok((ids[sound], sound > 0))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::formats::digest::Fnv;
-
-    #[test]
-    fn finds_a_single_fault_or_one_of_a_pair_that_fails_only_together() {
-        let choices: Choices = (0..16).map(|id| (Fnv(id), "variant".into())).collect();
-        for (faulty, expected) in
-            [(&[0][..], (Fnv(0), false)), (&[15], (Fnv(15), true)), (&[5, 12], (Fnv(12), true))]
-        {
-            let mut passes =
-                |trial: &Choices| Ok(!faulty.iter().all(|id| trial.contains_key(&Fnv(*id))));
-            assert_eq!(find_culprit(&choices, &mut passes).unwrap(), expected);
-        }
-    }
+fn what_happened(command: &str, Outcome { ending, log, .. }: &Outcome) -> String {
+    let is_slow = matches!(ending, Ending::TimedOut(_));
+    let advice = if is_slow { ", and raise --timeout if it is only slow" } else { "" };
+    format!("the {command} {ending}; see `{log}`{advice}")
 }

@@ -177,6 +177,9 @@ fn load_pack(role: &str) -> String {
     let notes: Vec<_> = manifest.lines().filter(|line| line.starts_with("# variant")).collect();
     log(&format!("{role} {}", notes.join(" ")));
     assert!(!is_start("FAKE_FAIL_AT"), "the stand-in fails this time");
+    if is_start("FAKE_HANG_AT") {
+        thread::sleep(Duration::from_secs(120));
+    }
     manifest
 }
 
@@ -193,9 +196,6 @@ fn benchmark(kernels: &[&str]) {
     assert_eq!(env::var("D4R_CUDA_KERNEL_PROFILE").unwrap(), "1");
     assert!(env::var("D4R_CUDA_KERNEL_PROFILE_LIMIT").unwrap().parse::<u32>().unwrap() > 1_000_000);
     assert!(!pack_has("FAKE_CRASH"), "the stand-in crashes");
-    if is_start("FAKE_HANG_AT") {
-        thread::sleep(Duration::from_secs(120));
-    }
     let mut text = String::from("[d4r nvcuda] MicroCUDA backend selected: libcuda.so\n");
     let all = [
         ("blur", "94812e50"),

@@ -94,6 +94,11 @@ fn each_preset_is_a_workload_with_its_own_confirmation() {
     let confirmed =
         [0, 1, 2].map(|at| report["workloads"][at]["confirmation"]["confirmed"].clone());
     assert_eq!(confirmed, [true.into(), true.into(), Value::Null]);
+
+    command.arg("--check").arg(s.fake("tools/check")).run().ok().says(&["fewer checks"]);
+    let mut command = s.xtask("tune-pack default --variant max-ilp --output out --run");
+    command.arg(format!("\"{}\" blur scale", s.fake("tools/benchmark")));
+    command.run().ok().says(&[&format!("get the base's objects: {MIX}")]);
 }
 
 #[test]
@@ -122,13 +127,54 @@ fn a_crash_or_a_failed_check_costs_one_object_and_is_remembered() {
 }
 
 #[test]
-fn a_pack_that_failed_the_check_once_is_not_written() {
+fn a_check_that_fails_only_once_bars_every_suspect() {
     let s = Sandbox::packs();
-    tune(&s, "").run().ok();
-    let failed = s.tree("out");
+    let report = tune(&s, "--json").run().ok().json();
     let second_check = (s.logged().len() + 2).to_string();
-    checked(&s, "check").env("FAKE_FAIL_AT", second_check).run().ok().says(&["will not be used"]);
-    assert_ne!(s.tree("out"), failed);
+    let outcome = checked(&s, "check").env("FAKE_FAIL_AT", second_check).run().ok();
+    assert_eq!(report["choices"], best());
+    assert_eq!(outcome.says(&["only now and then"]).json()["choices"], json!({ MIX: "wave64" }));
+}
+
+#[test]
+fn a_failed_check_is_remembered_through_a_kill_unless_the_base_fails_too() {
+    for is_killed in [true, false] {
+        let s = Sandbox::packs();
+        tune(&s, "").run().ok();
+        let second_check = s.logged().len() + 2;
+        let mut command = checked(&s, "check");
+        if is_killed {
+            command.env("FAKE_FAIL_AT", second_check.to_string());
+            let mut killed = command.env("FAKE_HANG_AT", (second_check + 1).to_string()).start();
+            wait_until("the tracing hangs", || s.logged().len() > second_check);
+            let _ = (killed.kill(), killed.wait());
+        } else {
+            let all: Vec<_> = (second_check..second_check + 9).map(|at| at.to_string()).collect();
+            command.env("FAKE_FAIL_AT", all.join(",")).run().fails(&["on the base itself"]);
+        }
+        assert_eq!(checked(&s, "check").run().ok().json()["choices"] != best(), is_killed);
+    }
+}
+
+#[test]
+fn an_outage_bars_no_object() {
+    let s = Sandbox::packs();
+    let outcome = tune(&s, "--json").env("FAKE_FAIL_AT", "2,3").run().ok();
+    let report = outcome.says(&["did not come again"]).json();
+    assert_eq!((&report["choices"], &report["faults"]), (&best(), &json!([])));
+}
+
+#[test]
+fn what_is_saved_during_a_tuning_is_not_overwritten() {
+    for (option, said) in [("--choices", "edited during"), ("--report", "not be replaced")] {
+        let s = Sandbox::packs();
+        let mut command = tune(&s, &format!("{option} mine --timeout 5"));
+        let child = command.env("FAKE_HANG_AT", "1").start();
+        wait_until("the first run hangs", || !s.logged().is_empty());
+        s.write("mine", "{}");
+        Outcome::of(child).fails(&[said]);
+        assert_eq!(s.read("mine"), "{}");
+    }
 }
 
 #[test]
@@ -162,6 +208,7 @@ fn when_all_fails_nothing_changes_and_a_dead_gpu_blames_no_object() {
         .env("FAKE_CRASH", " ")
         .run()
         .fails(&["nothing could be compared"]);
+    tune(&s, "").run().fails(&["barred since they failed", "pass --fresh"]);
     assert_eq!((s.tree("out"), s.read("c.json")), before);
 }
 
@@ -173,6 +220,7 @@ fn every_destination_is_checked_before_the_first_run() {
         "--choices file/c.json",
         "--report file/r.md",
         "--report out/r.md",
+        "--report out.logs",
         "--report x --choices x",
     ] {
         tune(&s, option).run().exits(1);
