@@ -12,11 +12,16 @@ type Replacement<'a> = (Range<usize>, Vec<&'a [u8]>);
 
 fn replacements<'a>(original: &[&'a [u8]], changed: &'a [u8]) -> Vec<Replacement<'a>> {
     let changed = lines(changed);
-    let operations = similar::capture_diff_slices(Algorithm::Patience, original, &changed);
-    let differences = operations.iter().filter(|operation| operation.tag() != DiffTag::Equal);
-    differences
-        .map(|operation| (operation.old_range(), changed[operation.new_range()].to_vec()))
-        .collect()
+    let (mut found, mut old, mut new) = (Vec::<Replacement<'a>>::new(), 0..0, 0..0);
+    for operation in similar::capture_diff_slices(Algorithm::Patience, original, &changed) {
+        // Only the lengths are right: `similar` may move an insertion, and keep its former place.
+        old = old.end..old.end + operation.old_range().len();
+        new = new.end..new.end + operation.new_range().len();
+        if operation.tag() != DiffTag::Equal {
+            found.push((old.clone(), changed[new.clone()].to_vec()));
+        }
+    }
+    found
 }
 
 /// `original` with the changes of both `ours` and `theirs`. `None` if they change the same line or
@@ -59,18 +64,44 @@ impl<'a> Tally<'a> {
         )
     }
 
-    /// The lines that `now` does not have as `after` has them. Braces and blank lines come and go
-    /// with any edit, so they count only if nothing else changed.
+    /// The lines that `now` does not have as `after` has them.
     pub fn lost(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.telling().filter(|(_, is_kept)| !is_kept).map(|(line, _)| *line)
+    }
+
+    /// Whether `now` has any of them as `after` has it.
+    pub fn keeps_any(&self) -> bool {
+        self.telling().any(|(_, is_kept)| *is_kept)
+    }
+
+    /// Braces and blank lines come and go with any edit, so they count only if nothing else changed.
+    fn telling(&self) -> impl Iterator<Item = &(&'a [u8], bool)> {
         let has_words = |line: &[u8]| line.iter().any(u8::is_ascii_alphanumeric);
         let any_has_words = self.0.iter().any(|(line, _)| has_words(line));
-        self.0
-            .iter()
-            .filter(move |(line, is_kept)| !is_kept && has_words(line) == any_has_words)
-            .map(|(line, _)| *line)
+        self.0.iter().filter(move |(line, _)| has_words(line) == any_has_words)
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_of_repeated_lines_lands_in_its_place() {
+        let text = |length: u32, digits: u32| -> String {
+            (0..length).map(|at| format!("{}\n", digits / 3_u32.pow(at) % 3)).collect()
+        };
+        let texts = (0..=4)
+            .flat_map(|length| (0..3_u32.pow(length)).map(move |digits| text(length, digits)));
+        let texts: Vec<String> = texts.collect();
+        for (old, new) in texts.iter().flat_map(|old| texts.iter().map(move |new| (old, new))) {
+            let [original, ours, theirs, both] = [("a", old), ("b", old), ("a", new), ("b", new)]
+                .map(|(first, rest)| format!("{first}\nkept\n{rest}").into_bytes());
+            assert_eq!(merge(&original, &ours, &theirs), Some(both), "{old:?} to {new:?}");
+        }
     }
 }
