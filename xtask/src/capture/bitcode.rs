@@ -79,11 +79,14 @@ impl State {
                 return Some("its last rebuild did not finish".into());
             }
         }
+        let changed =
+            saved.as_ref().and_then(|saved| differing(&saved.helpers, &self.helpers).pop_first());
         let helper = match saved {
-            Some(saved) if saved.bitcode == self.bitcode => {
-                differing(&saved.helpers, &self.helpers).pop_first()?
-            }
-            _ => self.newer_helper(source)?.clone(),
+            Some(saved) if saved.bitcode == self.bitcode => changed?,
+            // The bitcode was written since, but perhaps only by git. With a program we can be sure.
+            _ => changed
+                .filter(|_| settings.bitcode.is_some())
+                .or_else(|| self.newer_helper(source).cloned())?,
         };
         Some(format!("`{helper}` has changed since it was compiled"))
     }

@@ -13,6 +13,7 @@ use xshell::{Cmd, cmd};
 
 use super::advice::Errors;
 use super::environment::Environment;
+use super::llvm_origin::{self, Origin};
 use super::settings::Settings;
 use super::{llvm, toolchain};
 use crate::host::lock::Lock;
@@ -49,6 +50,7 @@ pub fn build(settings: &Settings, jobs: u16) -> Result<BuiltLlvm> {
     let _lock = Lock::acquire(&stage::beside(&llvm, "lock"), &format!("`{llvm}`"))?;
     // Another run may have begun there meanwhile.
     check_folder(&source, &llvm)?;
+    let origin = Origin::of_source(source.parent().unwrap_or(&source), &llvm)?;
     environment.start_wrapper_server(settings)?;
     let (sh, cmake, log) =
         (environment.shell()?, environment.program("cmake".into())?, llvm.join(LOG_FILE));
@@ -81,6 +83,7 @@ pub fn build(settings: &Settings, jobs: u16) -> Result<BuiltLlvm> {
     )?;
 
     let version = toolchain::version(&environment, "llvm", &llvm::find_config(&llvm)?)?;
+    origin.save(&llvm)?;
     Ok(BuiltLlvm { llvm, source, version, up_to_date: steps == 0, log })
 }
 
@@ -122,18 +125,14 @@ fn check(
 /// The folder must be new, or a cmake build of `source`, or one that we have begun.
 fn check_folder(source: &Utf8Path, llvm: &Utf8Path) -> Result<()> {
     let remedy = "nothing was changed; pass --llvm DIR with a new folder";
-    let Ok(cache) = files::read_text(&llvm.join("CMakeCache.txt"), 16 * files::MIB) else {
+    let Some(built_from) = llvm_origin::cmake_source(llvm) else {
         let is_free =
             !llvm.exists() || llvm.join(LOG_FILE).exists() || files::list(llvm)?.is_empty();
         ensure!(is_free, "`{llvm}` is not empty, and is no cmake build of `{source}`\n{remedy}");
         return Ok(());
     };
-    let built_from = cache
-        .lines()
-        .find_map(|line| line.strip_prefix("CMAKE_HOME_DIRECTORY:INTERNAL="))
-        .unwrap_or("");
     ensure!(
-        paths::canonical(built_from.into()).is_ok_and(|folder| os::is_same_place(&folder, source)),
+        paths::canonical(&built_from).is_ok_and(|folder| os::is_same_place(&folder, source)),
         "`{llvm}` is a cmake build of `{built_from}`, not of `{source}`\n{remedy}"
     );
     Ok(())

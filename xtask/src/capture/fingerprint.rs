@@ -32,6 +32,11 @@ impl Input {
         Ok(Self { digest: files::sha256(file)?, name: file.into(), modified, changed })
     }
 
+    pub fn of_llvm_source(folder: &Utf8Path) -> Result<Self> {
+        // Not by ctime: a `chown` must not pass for an edit that costs an hour's build.
+        Self::of_tree(folder, |stamp| [stamp.modified; 2])
+    }
+
     /// `known_by` picks what stands for a file's content.
     fn of_tree(folder: &Utf8Path, known_by: fn(Stamp) -> [i64; 2]) -> Result<Self> {
         let parts = parallel::map(&walk::entries(folder)?, |entry| {
@@ -73,8 +78,7 @@ impl Fingerprint {
         let inputs = parallel::map(&files, |(file, stamp)| Input::of_file(file, *stamp))?;
         let mut source = BTreeMap::from_iter(files.into_iter().map(|(file, _)| file).zip(inputs));
         for folder in &walk.llvm_sources {
-            // Not by ctime: a `chown` must not pass for an edit that costs an hour's build.
-            source.insert(folder.clone(), Input::of_tree(folder, |stamp| [stamp.modified; 2])?);
+            source.insert(folder.clone(), Input::of_llvm_source(folder)?);
         }
         let prebuilt_llvm = (settings.llvm.as_ref().filter(|llvm| llvm.is_dir()))
             .map(|llvm| Input::of_tree(llvm, |stamp| [stamp.modified, stamp.changed]))

@@ -15,6 +15,7 @@ mod fingerprint;
 mod freshness;
 mod layout;
 mod llvm;
+mod llvm_origin;
 mod loader;
 mod metadata;
 pub mod preflight;

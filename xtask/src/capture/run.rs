@@ -15,7 +15,7 @@ use super::preflight::{self, Preflight};
 use super::report::{BuildReport, FORMAT_VERSION, FileRecord, REPORT_FILE, RUNTIME_FOLDER};
 use super::settings::Settings;
 use super::source::{self, GitState, REPLAY_FILE};
-use super::{bitcode, copy, llvm};
+use super::{bitcode, copy, llvm, llvm_origin};
 use crate::formats::digest::Sha256;
 use crate::host::lock::Lock;
 use crate::host::problems::Problems;
@@ -122,6 +122,9 @@ impl Capture<'_> {
         );
         (found.git, found.delivered_library) = (Some(git), delivered_library?);
         source::check_marker(settings, false)?;
+        if let Some(llvm) = settings.llvm.as_ref().filter(|_| self.checked.llvm_config.is_some()) {
+            llvm_origin::warn_if_outdated(llvm, before);
+        }
 
         // Build.
         let (mut record, started) = (Record::open(&cargo)?, Instant::now());

@@ -41,6 +41,10 @@ fn the_program_runs_when_the_helpers_have_changed_and_only_then() {
     assert_eq!(capture().1, 1);
     s.remove(BITCODE);
     assert_eq!(capture(), ("329 7".into(), 2));
+    // As `git stash` and `git stash pop` leave it: the old bytes, written last.
+    s.edit_backdated(HELPERS, "1", "2");
+    s.set_mtime(BITCODE, SystemTime::now() + Duration::from_secs(90));
+    assert_eq!(capture(), ("330 7".into(), 3));
 }
 
 #[test]

@@ -26,8 +26,20 @@ fn leads_from_a_clone_to_a_runtime_and_builds_once() {
     s.edit(CORE, "= 7", "= eight");
     s.run("build-llvm").fails(&["eight", "xtask-build.log"]);
     s.edit(CORE, "eight", "8");
+    let is_behind =
+        || s.run("capture-runtime --bare").ok().stderr.contains("will lack that change");
+    assert!(is_behind());
     s.run("build-llvm").ok();
-    assert_eq!(s.capture("--bare").0, "328 8");
+    assert_eq!((is_behind(), s.capture("--bare").0), (false, "328 8".into()));
+
+    s.edit_backdated(CORE, "= 8", "= 19");
+    assert!(is_behind());
+    s.run("build-llvm").fails(&["core.c` has changed under an old mtime"]);
+    s.set_mtime(CORE, std::time::SystemTime::now());
+    s.remove("build/zluda-llvm/.xtask-origin.json");
+    assert!(is_behind());
+    s.run("build-llvm").ok();
+    assert_eq!((is_behind(), s.capture("--bare").0), (false, "328 19".into()));
 }
 
 #[test]
