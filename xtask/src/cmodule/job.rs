@@ -135,7 +135,7 @@ impl Job {
                 return error;
             }
             let (name, cache) = (&entry.name, &self.cache.folder);
-            anyhow!("`{name}` has to be built, but the cache `{cache}` cannot be written\n{error:#}\npass --cache-dir with a folder that you can write to")
+            anyhow!("`{name}` has to be built, but the cache `{cache}` cannot be written\n{error:#}\nname a folder that you can write to with --cache-dir or, from Python, XTASK_MODULE_CACHE")
         })
     }
 

@@ -96,7 +96,7 @@ pub fn compile(request: &Request) -> Result<Compiled> {
             folder: folder.join(id.to_string()),
         }));
     }
-    let mut pending: Vec<&Job<'_>> = jobs.iter().filter(|job| job.result().is_none()).collect();
+    let mut pending: Vec<&Job<'_>> = jobs.iter().filter(|job| !job.is_done()).collect();
     // The big ones first, so that the workers finish together.
     pending.sort_by_key(|job| (Reverse(job.size()), job.fatbin.offset));
     let failed = run_all(request, &pending)?;
@@ -110,7 +110,9 @@ pub fn compile(request: &Request) -> Result<Compiled> {
             None if ready.is_empty() => {
                 bail!("no module compiled, so nothing was written{}", listed(failed.first()))
             }
-            None => ui::warn(format!("no module compiled as {name}, so there is no such pack")),
+            None => ui::warn(format!(
+                "no module compiled as {name}, so there is no such pack from this run"
+            )),
         }
     }
     let packs = ready.into_iter().map(|pack| pack.publish(&[])).collect::<Result<_>>()?;
@@ -254,6 +256,11 @@ impl Job<'_> {
         };
         let variant = cache.variants.iter().find(is_it)?.clone();
         Some((cache, variant))
+    }
+
+    /// An object that was damaged in the cache is compiled again.
+    fn is_done(&self) -> bool {
+        self.result().is_some_and(|(cache, variant)| cache.module(&variant, self.fatbin).is_ok())
     }
 
     fn run(&self, request: &Request) -> Result<Option<FailedModule>> {

@@ -100,6 +100,13 @@ fn continues_after_a_kill() {
     compile(&s, "out").run().ok();
     assert_eq!(s.logged().len(), 11);
     s.run("verify-pack out/default").ok();
+
+    let is_blurs = |name: &String| name.contains(BLUR) && name.ends_with("zluda2.db");
+    let name = s.tree("out.cache").into_keys().find(is_blurs).unwrap();
+    let cache = rusqlite::Connection::open(s.path(&format!("out.cache/{name}"))).unwrap();
+    cache.execute("UPDATE modules SET binary = substr(binary, 1, 200)", []).unwrap();
+    cache.close().unwrap();
+    compile(&s, "out").run().ok().says(&["1 compiled, 9 reused"]);
 }
 
 #[test]
