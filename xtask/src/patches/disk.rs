@@ -43,7 +43,7 @@ pub fn read_files<'a>(
 /// Which files have CRLF on disk and LF in a tree.
 pub struct LineEnds {
     /// Their patches have CRLF in their lines, and mean it.
-    verbatim: BTreeSet<Utf8PathBuf>,
+    pub verbatim: BTreeSet<Utf8PathBuf>,
     is_crlf: BTreeMap<Utf8PathBuf, bool>,
     /// Files that come into being follow the others.
     new_is_crlf: bool,

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::stack::{self, Stack};
 use super::step::{Attempt, Step, Tree};
 use crate::formats::patch::hunk::Direction;
+use crate::formats::patch::lines;
 
 pub struct Evidence<'a> {
     pub now: &'a Tree,
@@ -74,8 +75,20 @@ fn outdate(recorded: &Stack, evidence: &Evidence<'_>) -> Result<Option<Found>> {
     if !is_suspect && !is_other_checkout {
         return Ok(None);
     }
+    if !is_intact && is_wholly_off(recorded, now) {
+        return infer(&[], evidence).map(Some);
+    }
     let found = infer(&recorded.steps, evidence)?;
     Ok((found.is_sound || is_other_checkout).then_some(found))
+}
+
+/// Added lines that are gone may have been rewritten. It also takes a line that is back, or no
+/// further line in their place.
+fn is_wholly_off(recorded: &Stack, now: &Tree) -> bool {
+    let mut hunks = recorded.steps.iter().flat_map(|step| step.change.hunks());
+    let length = |tree: &Tree| tree.values().map(|file| lines(&file.bytes).len()).sum::<usize>();
+    !recorded.shows_in(now)
+        && (hunks.any(|hunk| hunk.removed > 0) || length(now) <= length(&recorded.base))
 }
 
 fn infer(steps: &[Rc<Step>], evidence: &Evidence<'_>) -> Result<Found> {

@@ -11,6 +11,8 @@ use super::step::Tree;
 use crate::host::{files, git, paths};
 use crate::ui;
 
+const QUILTS_FOLDER: &str = ".pc/";
+
 pub struct Repository {
     source: Utf8PathBuf,
     pub commit: String,
@@ -34,15 +36,25 @@ impl Repository {
                 .ok()?
             {
                 let is_new = how.starts_with(['?', 'A']);
-                let is_stray =
-                    is_new && (file.contains(".xtask-") || file.split('/').any(files::is_litter));
-                // A folder is a submodule at another commit.
-                if !is_stray && !source.join(&folder).join(&file).is_dir() {
+                let is_stray = is_new
+                    && (file.contains(".xtask-")
+                        || file.starts_with(QUILTS_FOLDER)
+                        || file.split('/').any(files::is_litter));
+                // A folder is a submodule at another commit, unless it has taken a file's place.
+                if !is_stray && (how.contains('D') || !source.join(&folder).join(&file).is_dir()) {
                     changed.insert(folder.join(file), (!is_new).then(|| folder.clone()));
                 }
             }
         }
         Some(Self { source: source.into(), commit, changed })
+    }
+
+    /// Whether git would store a changed file's very bytes, and not convert its line ends.
+    pub fn stores_as_it_is(&self, file: &Utf8Path) -> Result<bool> {
+        let folder = self.changed.get(file).cloned().flatten().unwrap_or_default();
+        let (sh, file) = (git::shell(&self.source.join(&folder))?, file.strip_prefix(&folder)?);
+        let stored = git::read(cmd!(sh, "git hash-object -- {file}"))?;
+        Ok(stored == git::read(cmd!(sh, "git hash-object --no-filters -- {file}"))?)
     }
 
     /// The files as their commit has them. `on_disk` has those that have not changed.

@@ -17,7 +17,7 @@ use super::stack::Stack;
 use super::step::{LARGEST_FILE, Step, Tree};
 use super::survey::{Group, Scope, Survey, part};
 use super::{PatchName, Places, Series, State, disk, infer};
-use crate::formats::patch;
+use crate::formats::{line_ends, patch};
 use crate::host::{files, git, os, paths, stage, stamp};
 use crate::ui;
 
@@ -50,7 +50,7 @@ pub fn save(places: &Places, named: &Utf8Path, dry_run: bool) -> Result<Saved> {
         .collect();
     ensure!(
         behind.is_empty(),
-        "the source is not up to date with {}\nrun `cargo xtask patches apply` first; it keeps your edits",
+        "the source is not up to date with {}\nrun `cargo xtask patches apply` first; it keeps your edits, but patches again a file that you have restored or removed\nto take a file out of a patch, delete its part of the patch",
         ui::some_of(behind)
     );
     add_other_edits(places, &mut survey)?;
@@ -81,7 +81,10 @@ pub fn save(places: &Places, named: &Utf8Path, dry_run: bool) -> Result<Saved> {
             ui::some_of(others)
         ));
     }
-    ensure!(!edits.is_empty(), "there is no edit to save: the source is as the series makes it");
+    ensure!(
+        !edits.is_empty(),
+        "there is no edit to save: the source is as its commit and the series make it\nwhat you have committed there is no edit; export that with `git format-patch`"
+    );
     // From here on, each group has the files that the new series must give.
     for group in survey.groups.iter_mut().filter(|group| !is_taken(group)) {
         group.now = group.stack.patched.clone();
@@ -162,6 +165,11 @@ fn add_other_edits(places: &Places, survey: &mut Survey) -> Result<()> {
     }
     survey.on_disk.extend(disk::read_files(&places.source, others.iter().copied())?);
     for file in others {
+        let has_crlf =
+            survey.on_disk.get(file).is_some_and(|file| line_ends::has_crlf(&file.bytes));
+        if has_crlf && repository.stores_as_it_is(file)? {
+            survey.line_ends.verbatim.insert(file.clone());
+        }
         let files = BTreeSet::from([file.clone()]);
         let now = survey.line_ends.to_tree(part(&survey.on_disk, &files));
         survey.groups.push(Group { files, now, ..Group::default() });
@@ -169,7 +177,12 @@ fn add_other_edits(places: &Places, survey: &mut Survey) -> Result<()> {
     let names = survey.groups.iter().flat_map(|group| &group.files).collect();
     let committed = survey.line_ends.to_tree(repository.committed(&names, &survey.on_disk)?);
     for group in &mut survey.groups {
-        let base = infer::without_steps(&group.wanted, &part(&committed, &group.files))?;
+        let committed = part(&committed, &group.files);
+        // Some version of the series has been committed, so the commit is not its base.
+        if group.stack.shows_in(&committed) {
+            continue;
+        }
+        let base = infer::without_steps(&group.wanted, &committed)?;
         let (stack, conflicts) = Stack::build(base, &group.wanted)?;
         if let Some(conflict) = conflicts.first() {
             bail!(

@@ -107,6 +107,15 @@ impl Stack {
         carry_edit(edited, moves, Direction::Forward)
     }
 
+    /// Whether some files have any line as the steps, and not the base, have it.
+    pub fn shows_in(&self, tree: &Tree) -> bool {
+        let mut files = self.base.keys().chain(self.patched.keys());
+        files.any(|file| {
+            Tally::new(bytes(&self.base, file), bytes(&self.patched, file), bytes(tree, file))
+                .keeps_any()
+        })
+    }
+
     /// The steps of which the edit in `now` has undone or changed a line.
     pub fn overwritten_steps(&self, now: &Tree) -> Result<Vec<Rc<Step>>> {
         if *now == self.patched {

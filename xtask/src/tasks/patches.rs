@@ -126,16 +126,24 @@ impl Outcome {
 impl Report for Outcome {
     fn text(&self) -> String {
         if let Some(Saved { file, folded, files, new_files, diff, dry_run }) = &self.saved {
-            let new: String = new_files.iter().map(|file| format!("new file  {file}\n")).collect();
+            let taken: String = files
+                .iter()
+                .map(|file| {
+                    format!(
+                        "{:8}  {file}\n",
+                        if new_files.contains(file) { "new file" } else { "edited" }
+                    )
+                })
+                .collect();
             let what = format!(
                 "{} {} {file}",
                 ui::count(files.len(), "edited file"),
                 if *folded { "folded into" } else { "saved as" }
             );
             return if *dry_run {
-                format!("{diff}\n{new}dry run: nothing was written; otherwise {what}")
+                format!("{diff}\n{taken}dry run: nothing was written; otherwise {what}")
             } else {
-                format!("{new}{what}")
+                format!("{taken}{what}")
             };
         }
         let mut text = String::new();

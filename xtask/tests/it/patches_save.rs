@@ -125,3 +125,70 @@ fn without_git_only_patched_files_can_be_saved() {
     s.append("src/b", "mine\n");
     s.refuses("patches save 3.patch", &["and not b", "git init"]);
 }
+
+#[test]
+fn a_committed_series_is_not_taken_for_the_base() {
+    let s = applied();
+    s.git("-C src tag base");
+    s.commit("src");
+    s.remove("zluda-patches/5.patch");
+    s.run("patches apply").ok();
+    s.edit("src/a", "five", "FIVE\nand more");
+    s.run("patches save 1.patch").ok();
+    s.append("src/b", "more\n");
+    assert_eq!(s.run("patches save 3.patch --json").ok().json()["files"], serde_json::json!(["b"]));
+    s.git("-C src reset -q base");
+    assert_gives_the_tree(&s, &["1.patch", "3.patch"]);
+}
+
+#[test]
+fn line_ends_are_saved_as_git_would_store_them() {
+    for converts in [false, true] {
+        let s = Sandbox::unpatched();
+        s.git("-C src init -q");
+        s.git(&format!("-C src config core.autocrlf {converts}"));
+        s.write("src/a", numbers().replace('\n', "\r\n"));
+        s.commit("src");
+        s.edit("src/a", "line 5", "five");
+        s.write("src/run.bat", "echo\r\n");
+        let files = s.files();
+        s.run("patches save 1.patch").ok();
+        assert_eq!(s.read("zluda-patches/1.patch").contains('\r'), !converts);
+        s.run("patches revert").ok();
+        s.run("patches apply").ok();
+        assert_eq!(s.files(), files);
+    }
+}
+
+#[test]
+fn quilts_files_stay_out_and_a_folder_in_a_files_place_is_refused() {
+    let s = applied();
+    s.write("src/.pc/applied-patches", "1.patch\n");
+    s.remove("src/b");
+    s.write("src/b/mod", "");
+    assert_eq!(s.status(), "applied applied +b +b/mod");
+    s.refuses("patches save 3.patch", &["`b`", "not a plain file"]);
+}
+
+#[test]
+fn a_patch_of_which_no_line_is_left_is_pending_and_keeps_its_hunks() {
+    let s = applied();
+    s.git("-C src checkout -q a");
+    s.edit("src/a", "line 6", "mine");
+    assert_eq!(s.status(), "pending pending +a");
+    s.refuses("patches save 1.patch", &["patches apply"]);
+    s.run("patches apply").ok();
+    assert!(s.read("src/a").contains("five\nmine\n"));
+}
+
+#[test]
+fn an_added_line_that_is_rewritten_with_its_neighbour_is_an_edit() {
+    let s = applied();
+    s.edit("src/b", "line 5\n", "line 5\nadded\n");
+    s.run("patches save 7.patch").ok();
+    s.edit("src/b", "line 5\nadded", "LINE 5\nADDED");
+    s.run("patches save 7.patch").ok();
+    assert_gives_the_tree(&s, &["1.patch", "5.patch", "7.patch"]);
+    s.write("src/b", numbers().replace("line 4", "mine"));
+    assert_eq!(s.status(), "applied applied pending +b");
+}
