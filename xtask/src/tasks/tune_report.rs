@@ -5,8 +5,9 @@ use serde::Serialize;
 
 use crate::tune::decision::{ModuleDecision, Reason};
 use crate::tune::evidence::Gain;
-use crate::tune::job::{Job, Tuning, WorkloadResult};
+use crate::tune::job::{Job, Tuning};
 use crate::tune::record::FaultKind;
+use crate::tune::trials::WorkloadResult;
 use crate::ui::{self, Report};
 
 /// Starts a report, so that the next tuning knows that it may replace the file.

@@ -8,13 +8,14 @@ use serde::Serialize;
 
 use super::bench::Bench;
 use super::command::UserCommand;
-use super::confirmation::{self, Confirmation};
+use super::confirmation;
 use super::decision::{self, Decision, ModuleDecision};
 use super::evidence::{Contest, Run};
 use super::measurements::{LeftOut, Reader};
 use super::pins::Earlier;
 use super::record::{self, Event, Fault, FaultKind, Record};
 use super::session::{Session, Workload};
+use super::trials::{self, Trials};
 use crate::formats::digest::{FatbinId, Sha256};
 use crate::host::files::Scratch;
 use crate::host::stage::StagedFile;
@@ -59,45 +60,6 @@ pub struct Tuning {
     pub left_out: LeftOut,
     #[serde(flatten)]
     pub trials: Trials,
-}
-
-/// What came of the user's commands.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Trials {
-    pub workloads: Vec<WorkloadResult>,
-    pub faults: Vec<FaultyObject>,
-    pub dropped: Vec<Dropped>,
-    /// Every check was seen to use the pack, and passed on the result.
-    pub validated: bool,
-    pub failed_check: Vec<FatbinId>,
-    pub logs: Option<Utf8PathBuf>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct WorkloadResult {
-    pub command: String,
-    /// The starts of the command by this tuning, and the runs that it took from the record.
-    pub runs: usize,
-    pub reused_runs: usize,
-    pub used_pack: bool,
-    /// `None` if no module that it launches has switched.
-    pub confirmation: Option<Confirmation>,
-}
-
-#[derive(Serialize)]
-pub struct FaultyObject {
-    pub id: FatbinId,
-    pub pack: Utf8PathBuf,
-    #[serde(flatten)]
-    pub fault: Fault,
-}
-
-#[derive(Serialize)]
-pub struct Dropped {
-    pub pack: Utf8PathBuf,
-    pub reason: String,
 }
 
 /// The packs and the modules of a tuning.
@@ -154,7 +116,7 @@ impl Job {
                 .map(|(decision, choices)| (decision, choices, Trials::default()))?,
         };
 
-        let gaps = self.gaps(&decision, &choices, &trials);
+        let gaps = self.gaps(&field.base, &decision, &choices, &trials);
         decision.caveats.extend(gaps);
 
         let plan = merge::plan(&field.base, &field.variants, None, &choices, &self.allowed)?;
@@ -185,16 +147,25 @@ impl Job {
     }
 
     /// Signs of a preset that the command line leaves out.
-    fn gaps(&self, decision: &Decision, choices: &Choices, trials: &Trials) -> Vec<String> {
+    fn gaps(
+        &self,
+        base: &Pack,
+        decision: &Decision,
+        choices: &Choices,
+        trials: &Trials,
+    ) -> Vec<String> {
         let mut gaps = Vec::new();
         if (1..trials.workloads.len()).contains(&self.checks.len()) {
             gaps.push("there are fewer checks than workloads, and a module that no check launches is not validated\ngive a --check for each preset, unless one runs them all".into());
         }
         let earlier = self.output.as_ref().and_then(|output| Pack::open(output).ok());
         let goes_back = |module: &&ModuleDecision| {
+            let object = |pack: &Pack| pack.manifest.module(module.id).map(|entry| entry.sha256);
             module.base_ms.is_none()
                 && !choices.contains_key(&module.id)
-                && earlier.as_ref().is_some_and(|pack| pack.manifest.notes.contains_key(&module.id))
+                && earlier.as_ref().is_some_and(|pack| {
+                    pack.manifest.notes.contains_key(&module.id) && object(pack) != object(base)
+                })
         };
         let lost: Vec<_> =
             decision.modules.iter().filter(goes_back).map(|module| module.id).collect();
@@ -296,7 +267,7 @@ impl Job {
                 let Some(runs) = session.confirm(at, &choices, pairs)? else { continue 'choosing };
                 confirmations.push(Some(confirmation::confirm(&pack, evidence, &runs)));
             }
-            return Ok((decision, choices, summarise(field, session, confirmations, validated)?));
+            return Ok((decision, choices, trials::summarise(session, confirmations, validated)?));
         }
     }
 
@@ -421,50 +392,4 @@ impl Job {
         }
         Ok(())
     }
-}
-
-fn summarise(
-    field: &Field,
-    session: &mut Session<'_>,
-    confirmations: Vec<Option<Confirmation>>,
-    validated: bool,
-) -> Result<Trials> {
-    let mut trials = Trials {
-        validated,
-        logs: (session.bench.started > 0).then(|| session.record.logs.clone()),
-        ..Trials::default()
-    };
-    for (at, confirmation) in confirmations.into_iter().enumerate() {
-        let used_pack = session.uses_pack(at)?;
-        let Workload { command, reused, started, .. } = &session.workloads[at];
-        trials.workloads.push(WorkloadResult {
-            command: command.text.clone(),
-            runs: *started,
-            reused_runs: *reused,
-            used_pack,
-            confirmation,
-        });
-    }
-    for fault in session.record.faults() {
-        let holds_it = |contest: &Contest| {
-            Some((
-                contest.id,
-                contest.rivals().into_iter().find(|(object, _)| *object == fault.object)?.1.clone(),
-            ))
-        };
-        if let Some((id, pack)) = field.contests.iter().find_map(holds_it) {
-            trials.failed_check.extend(
-                (fault.kind == FaultKind::FailedCheck && !trials.failed_check.contains(&id))
-                    .then_some(id),
-            );
-            trials.faults.push(FaultyObject { id, pack, fault });
-        }
-    }
-    let reason = "the benchmark failed with each of its modules that was tried";
-    trials.dropped = session
-        .dropped_variants()
-        .into_iter()
-        .map(|pack| Dropped { pack, reason: reason.into() })
-        .collect();
-    Ok(trials)
 }

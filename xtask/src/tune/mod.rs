@@ -19,3 +19,4 @@ mod pins;
 pub mod record;
 mod schedule;
 mod session;
+pub mod trials;
