@@ -38,8 +38,17 @@ pub fn resolve(path: &Utf8Path) -> Result<Utf8PathBuf> {
             Utf8Component::Normal(name) => {
                 real.push(name);
                 if files::is_present(&real) {
-                    real = canonical(&real)
-                        .with_context(|| format!("cannot follow the link `{real}`"))?;
+                    real = match canonical(&real) {
+                        // No link: another run has moved it aside just now, to publish there.
+                        Err(error)
+                            if error.kind() == io::ErrorKind::NotFound && !real.is_symlink() =>
+                        {
+                            real
+                        }
+                        found => {
+                            found.with_context(|| format!("cannot follow the link `{real}`"))?
+                        }
+                    };
                 }
             }
             _ => real.push(part),

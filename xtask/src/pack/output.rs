@@ -20,7 +20,8 @@ pub struct Output {
 }
 
 impl Output {
-    /// Makes the checks that `stage` will make, so that they can fail before long work.
+    /// For a dry run: the checks of `stage`, with nothing written. A real run must take the lock
+    /// instead, since on Windows a file that it has open stops another run from publishing.
     pub fn check(&self) -> Result<()> {
         // Without the lock, another run may swap the folder while we read it. So a refusal counts
         // only if a second look confirms it.

@@ -80,7 +80,8 @@ impl MakePack {
         let mut packs = Vec::new();
         for (variant, folder) in make::select(&cache, &selection, &self.out)? {
             let output = Output::new(&folder, &[], &[&self.dll, &self.cache_db, &self.libcuda])?;
-            output.check()?;
+            // A trial, so that a refusal comes before the long scan.
+            output.stage()?;
             packs.push((variant, folder, output));
         }
         let dll = Dll::scan(&self.dll)?;
