@@ -70,7 +70,7 @@ impl Fingerprint {
     pub fn take(settings: &Settings, workspace: &Workspace) -> Result<Self> {
         let mut walk = Walk::of_source(settings)?;
         for package in workspace.packages_on_disk() {
-            if !walk.paths().any(|file| *file == package.manifest_path) {
+            if !walk.manifests.contains(&package.manifest_path) {
                 walk.add_folder(package.folder(), 0)?;
             }
         }

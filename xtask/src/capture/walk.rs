@@ -18,6 +18,8 @@ const DEEPEST: usize = 200;
 #[derive(Default)]
 pub struct Walk {
     pub files: Vec<(Utf8PathBuf, Stamp)>,
+    /// The `Cargo.toml` files among them, which show the packages that have been walked.
+    pub manifests: HashSet<Utf8PathBuf>,
     /// Copies of LLVM's source. They are far larger than all the rest, and are not entered.
     pub llvm_sources: Vec<Utf8PathBuf>,
     /// The folders that have a `.git`: the source and its submodules.
@@ -80,6 +82,7 @@ impl Walk {
                 self.files.len() < MOST_FILES,
                 "the tree around `{path}` has more than the limit of {MOST_FILES} files"
             );
+            self.manifests.extend((name == "Cargo.toml").then(|| path.clone()));
             self.files.push((path, Stamp::of(&metadata)));
         } else if !self.is_inside_llvm && metadata.is_dir() && is_llvm_source(&path) {
             self.repositories.extend(path.join(".git").exists().then(|| path.clone()));
