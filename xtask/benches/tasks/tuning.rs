@@ -19,7 +19,7 @@ pub fn tuning(bench: &Bench) -> Result<()> {
     let quietly = |command: xshell::Cmd<'_>| command.ignore_stderr().read();
     let profile =
         |pack: &str| quietly(cmd!(sh, "{xtask} demo-benchmark").env("D4R_MICROCUDA_PACK", pack));
-    // Of each kernel's median, since the simulation has warm-up and outliers.
+    // Of each kernel's median, since the simulation has outliers.
     let total_time = |pack: &str| -> Result<f64> {
         let logs = (0..20).map(|_| profile(pack)).collect::<Result<String, _>>()?;
         let mut kernels = BTreeMap::<&str, Vec<f64>>::new();

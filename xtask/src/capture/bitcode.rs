@@ -55,10 +55,7 @@ impl State {
 
     fn why_outdated(&self, settings: &Settings) -> Option<String> {
         let source = &settings.source;
-        let saved =
-            files::read(&settings.record_file("bitcode"), 16 * files::MIB).unwrap_or_default();
-        let saved = serde_json::from_slice::<Self>(&saved)
-            .ok()
+        let saved = files::read_json::<Self>(&settings.record_file("bitcode"), 16 * files::MIB)
             .filter(|saved| saved.version == FORMAT_VERSION);
         if settings.bitcode.is_some() {
             let is_lost = |file: &Utf8PathBuf| !file.exists() || source::is_lfs_pointer(file);

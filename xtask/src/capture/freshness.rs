@@ -90,9 +90,8 @@ impl Record {
     /// Notes at once if the source is another than last time, since this run may be killed.
     pub fn open(cargo: &Cargo<'_>) -> Result<Self> {
         let source = &cargo.settings.source;
-        let saved = files::read(&cargo.settings.record_file("inputs"), 512 * files::MIB)
-            .unwrap_or_default();
-        let saved = serde_json::from_slice::<Self>(&saved).ok();
+        let saved =
+            files::read_json::<Self>(&cargo.settings.record_file("inputs"), 512 * files::MIB);
         let mut record = saved.filter(|saved| saved.version == FORMAT_VERSION).unwrap_or(Self {
             version: FORMAT_VERSION,
             source: source.clone(),

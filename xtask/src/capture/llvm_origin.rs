@@ -44,9 +44,8 @@ impl Origin {
     }
 
     fn read(llvm: &Utf8Path) -> Option<Self> {
-        let saved: Self =
-            serde_json::from_slice(&files::read(&llvm.join(FILE), files::MIB).ok()?).ok()?;
-        (saved.version == FORMAT_VERSION).then_some(saved)
+        files::read_json::<Self>(&llvm.join(FILE), files::MIB)
+            .filter(|saved| saved.version == FORMAT_VERSION)
     }
 }
 

@@ -42,9 +42,7 @@ impl Record {
     }
 
     fn read(build: &Utf8Path) -> Option<Self> {
-        let record: Self =
-            serde_json::from_slice(&files::read(&build.join(RECORD), 256 * files::MIB).ok()?)
-                .ok()?;
+        let record: Self = files::read_json(&build.join(RECORD), 256 * files::MIB)?;
         (record.version == FORMAT_VERSION).then_some(record)
     }
 

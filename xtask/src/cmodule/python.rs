@@ -41,9 +41,7 @@ impl Python {
                 .context("there is no Python on PATH\ninstall it, or pass --python EXE")?,
         };
         let path = answers.join(format!("{}.json", interpreter_choice(&launcher)?.prefix(32)));
-        let known = files::read(&path, files::MIB)
-            .ok()
-            .and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
+        let known = files::read_json::<Self>(&path, files::MIB);
         if let Some(python) = known.filter(|python| {
             python.has_plain_suffix() && Stamp::read(&python.executable) == python.stamp
         }) {

@@ -7,6 +7,7 @@ use std::io::{self, BufRead, Read, Write};
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use fs_err::File;
+use serde::de::DeserializeOwned;
 
 use super::interrupt;
 use crate::formats::digest::{Hasher, Sha256};
@@ -50,6 +51,11 @@ fn read_to_limit(source: impl Read, name: &str, limit: u64) -> Result<Vec<u8>> {
 
 pub fn read_text(path: &Utf8Path, limit: u64) -> Result<String> {
     Ok(text::decode(&read(path, limit)?)?)
+}
+
+/// A record of ours that can be made again, so that one which is missing or damaged counts as none.
+pub fn read_json<T: DeserializeOwned>(path: &Utf8Path, limit: u64) -> Option<T> {
+    serde_json::from_slice(&read(path, limit).ok()?).ok()
 }
 
 /// Up to `count` bytes from the start of a file.

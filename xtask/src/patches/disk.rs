@@ -42,7 +42,7 @@ pub fn read_files<'a>(
 
 /// Which files have CRLF on disk and LF in a tree.
 pub struct LineEnds {
-    /// Their patches have CRLF in their lines, and mean it.
+    /// Their CRLF is meant: their patches have it in their lines, or git would store it.
     pub verbatim: BTreeSet<Utf8PathBuf>,
     is_crlf: BTreeMap<Utf8PathBuf, bool>,
     /// Files that come into being follow the others.

@@ -109,11 +109,7 @@ impl Stack {
 
     /// Whether some files have any line as the steps, and not the base, have it.
     pub fn shows_in(&self, tree: &Tree) -> bool {
-        let mut files = self.base.keys().chain(self.patched.keys());
-        files.any(|file| {
-            Tally::new(bytes(&self.base, file), bytes(&self.patched, file), bytes(tree, file))
-                .keeps_any()
-        })
+        tallies(&self.base, &self.patched, tree).iter().any(Tally::keeps_any)
     }
 
     /// The steps of which the edit in `now` has undone or changed a line.
@@ -194,13 +190,16 @@ pub fn merge_trees(original: &Tree, ours: &Tree, theirs: &Tree) -> Option<Tree> 
 
 /// Whether `now` has every line that leads from `before` to `after`, and there is such a line.
 pub fn has_lines_of(before: &Tree, after: &Tree, now: &Tree) -> bool {
-    let files = BTreeSet::from_iter(before.keys().chain(after.keys()));
-    let tallies: Vec<_> = files
-        .iter()
-        .map(|file| Tally::new(bytes(before, file), bytes(after, file), bytes(now, file)))
-        .collect();
+    let tallies = tallies(before, after, now);
     tallies.iter().all(|tally| tally.lost().next().is_none())
         && !tallies.iter().all(Tally::is_empty)
+}
+
+/// One for each file that `before` or `after` has.
+fn tallies<'a>(before: &'a Tree, after: &'a Tree, now: &'a Tree) -> Vec<Tally<'a>> {
+    let files = BTreeSet::from_iter(before.keys().chain(after.keys()));
+    let tally = |file| Tally::new(bytes(before, file), bytes(after, file), bytes(now, file));
+    files.into_iter().map(tally).collect()
 }
 
 fn bytes<'a>(tree: &'a Tree, file: &Utf8PathBuf) -> &'a [u8] {

@@ -16,6 +16,7 @@ pub enum Culprit {
 
 /// Bisects for the first choice with which those before it fail, so of two that fail only together
 /// one is found too. Bisection names a module whatever the trials did, so that one must fail again.
+/// The base is tried last, so the latest failure is always that of the culprit.
 pub fn find(
     failing: &Choices,
     passes: &mut dyn FnMut(&Choices) -> Result<bool>,

@@ -144,7 +144,9 @@ impl Earlier {
             .filter(|pair| !ours.contains(pair) && !self.pin_pairs.contains(pair))
             .map(|(key, _)| key)
             .collect();
-        if !lost.is_empty() {
+        if let Some(saved) = &self.saved
+            && !lost.is_empty()
+        {
             let copy = numbered::first_free(
                 place.parent().context("it has no folder")?,
                 &format!("{}.old-", place.file_name().unwrap_or("")),
@@ -153,7 +155,7 @@ impl Earlier {
                 "`{path}` chose otherwise for {}; that version is kept as `{copy}`",
                 ui::some_of(lost)
             ));
-            staged.push(StagedFile::new(&copy, &files::read(path, 16 * files::MIB)?, None)?);
+            staged.push(StagedFile::new(&copy, saved, None)?);
         }
         staged.push(StagedFile::new(&place, text.as_bytes(), None)?);
         Ok(staged)

@@ -224,7 +224,7 @@ impl Session<'_> {
     }
 
     /// Finds the object that makes a workload fail. The runs that succeed on the way are evidence too.
-    fn trace_crash(&mut self, at: usize, choices: &Choices, failure: Failure) -> Result<()> {
+    fn trace_crash(&mut self, at: usize, choices: &Choices, mut failure: Failure) -> Result<()> {
         let base_failed = |failure: Failure| {
             anyhow::anyhow!(
                 "the base cannot be measured: {}\n{}\nfinished runs are kept; run the same command again",
@@ -235,24 +235,18 @@ impl Session<'_> {
         if choices.is_empty() {
             return Err(base_failed(failure));
         }
-        let (mut of_variants, mut of_base) = (failure, None);
         let culprit = culprit::find(choices, &mut |trial| {
             ui::note(format_args!(
                 "tracing the failure, with {} from variants",
                 ui::count(trial.len(), "module")
             ));
-            match self.measure(at, trial, Purpose::Choosing)? {
-                Ok(_) => return Ok(true),
-                Err(failure) if trial.is_empty() => of_base = Some(failure),
-                Err(failure) => of_variants = failure,
-            }
-            Ok(false)
+            Ok(self.measure(at, trial, Purpose::Choosing)?.map_err(|again| failure = again).is_ok())
         })?;
         match culprit {
-            Culprit::Base => Err(base_failed(of_base.unwrap_or(of_variants))),
-            Culprit::Module(id) => self.blame(choices, id, FaultKind::Crashed, &of_variants),
+            Culprit::Base => Err(base_failed(failure)),
+            Culprit::Module(id) => self.blame(choices, id, FaultKind::Crashed, &failure),
             Culprit::AnyOf(_) => {
-                let problem = format!("a failure did not come again: {}", of_variants.reason);
+                let problem = format!("a failure did not come again: {}", failure.reason);
                 self.untraced_failures += 1;
                 ensure!(
                     self.untraced_failures < MOST_UNTRACED,
@@ -295,9 +289,13 @@ impl Session<'_> {
     /// Whether every check passes. If not, objects have been blamed. A check gets no second try,
     /// in a later tuning either, since wrong pixels may come only now and then.
     pub fn check(&mut self, choices: &Choices) -> Result<bool> {
+        // That is the base, which has passed already.
+        if choices.is_empty() {
+            return Ok(true);
+        }
         let objects: BTreeSet<Sha256> =
             choices.keys().filter_map(|id| self.object(choices, *id)).collect();
-        for at in (0..self.checks.len()).filter(|_| !choices.is_empty()) {
+        for at in 0..self.checks.len() {
             let check = self.checks[at].workload(&self.bench.base.manifest.header.arch)?;
             let mut failure = match self.record.failed_check(check, &objects).cloned() {
                 Some(log) => {

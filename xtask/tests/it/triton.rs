@@ -176,16 +176,8 @@ fn one_variable_sends_every_module_through_our_cache() {
         // Triton takes `CC` for one program.
         let cc = s.script("cc", &format!("exec {} \"$@\"", s.counting_cc())).into_string();
         s.copy(sample("modules/answer.c"), "answer.c");
-        let value = |hook: &str| -> i32 {
-            setup
-                .installed(environment, ANSWER, &cc)
-                .env("XTASK_TRITON", hook)
-                .run()
-                .ok()
-                .stdout
-                .trim()
-                .parse()
-                .unwrap()
+        let value = |hook: &str| {
+            setup.installed(environment, ANSWER, &cc).env("XTASK_TRITON", hook).run().ok().number()
         };
         s.write("include/value.h", "#define VALUE 1\n");
         assert_eq!(value(""), 1 + more);

@@ -130,10 +130,13 @@ fn a_crash_or_a_failed_check_costs_one_object_and_is_remembered() {
 fn a_check_that_fails_only_once_bars_every_suspect() {
     let s = Sandbox::packs();
     let report = tune(&s, "--json").run().ok().json();
+    let failed = s.tree("out");
     let second_check = (s.logged().len() + 2).to_string();
     let outcome = checked(&s, "check").env("FAKE_FAIL_AT", second_check).run().ok();
     assert_eq!(report["choices"], best());
-    assert_eq!(outcome.says(&["only now and then"]).json()["choices"], json!({ MIX: "wave64" }));
+    let outcome = outcome.says(&["only now and then", "will not be used"]);
+    assert_eq!(outcome.json()["choices"], json!({ MIX: "wave64" }));
+    assert_ne!(s.tree("out"), failed);
 }
 
 #[test]

@@ -314,6 +314,11 @@ impl Outcome {
     }
 
     #[track_caller]
+    pub fn number(&self) -> i64 {
+        self.stdout.trim().parse().unwrap()
+    }
+
+    #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }

@@ -71,14 +71,7 @@ impl Sandbox {
     #[track_caller]
     pub fn value(&self, path: &str) -> i64 {
         let script = "import sys, os; sys.path.insert(0, os.path.dirname(sys.argv[1])); import answer; print(answer.value())";
-        self.command(python(), "-S -B -c")
-            .args([script, path])
-            .run()
-            .ok()
-            .stdout
-            .trim()
-            .parse()
-            .unwrap()
+        self.command(python(), "-S -B -c").args([script, path]).run().ok().number()
     }
 
     /// Checks the module's value, and that it was a miss and is then a hit. Returns the explanation.
