@@ -41,19 +41,20 @@ def serve(call: Path) -> None:
             [PROGRAMS[request["program"]], *arguments],
             cwd=to_linux(request["folder"]),
             env=os.environ | {k: to_linux(v) for k, v in variables if k.startswith(FORWARDED)},
-            stdin=subprocess.DEVNULL,
+            input=bytes(request["input"]),
             capture_output=True,
             check=False,
         )
-        stdout, stderr = (text.decode(errors="replace") for text in (done.stdout, done.stderr))
+        stdout, stderr = done.stdout, done.stderr.decode(errors="replace")
         if request["program"] != "git":
-            stdout, stderr = to_windows(stdout), to_windows(stderr)
+            stdout = to_windows(stdout.decode(errors="replace")).encode()
+            stderr = to_windows(stderr)
         if "-MF" in arguments and done.returncode == 0:
             depfile = Path(arguments[arguments.index("-MF") + 1])
             depfile.write_text(to_windows(depfile.read_text()))
-        reply = {"status": done.returncode, "stdout": stdout, "stderr": stderr}
+        reply = {"status": done.returncode, "stdout": list(stdout), "stderr": stderr}
     except (AssertionError, OSError) as error:
-        reply = {"status": 127, "stdout": "", "stderr": f"relay: {error}\n"}
+        reply = {"status": 127, "stdout": [], "stderr": f"relay: {error}\n"}
     call.with_suffix(".answer").write_text(json.dumps(reply))
     call.with_suffix(".answer").rename(call.with_suffix(".reply"))
 

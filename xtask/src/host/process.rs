@@ -1,9 +1,9 @@
 //! Running a command with what xshell lacks: a time limit, and an end to its whole process tree.
 //!
-//! Commands are written with xshell's `cmd!` and handed to [`read`], [`output`] or [`stream`].
+//! Commands are written with xshell's `cmd!` and handed to [`read`], [`output`], [`pipe`] or [`stream`].
 //! A command's *process tree* is the program and everything that it starts.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
@@ -54,15 +54,31 @@ pub fn stream(
     limit: Duration,
     on_line: &mut dyn FnMut(Stream, &[u8]) -> Result<()>,
 ) -> Result<Ending> {
+    supervise(command.into(), Stdio::null(), Pieces::Lines, limit, on_line)
+}
+
+/// How a program's output is passed on.
+#[derive(Clone, Copy)]
+enum Pieces {
+    Lines,
+    AsRead,
+}
+
+fn supervise(
+    mut command: Command,
+    input: Stdio,
+    pieces: Pieces,
+    limit: Duration,
+    on_line: &mut dyn FnMut(Stream, &[u8]) -> Result<()>,
+) -> Result<Ending> {
     interrupt::check()?;
-    let mut command = command.into();
     let program = command.get_program().to_string_lossy().into_owned();
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
     let (mut tree, stdout, stderr) =
         ProcessTree::spawn(command).with_context(|| format!("cannot start `{program}`"))?;
     let (sender, lines) = mpsc::sync_channel(64);
-    forward(Box::new(stdout), Stream::Stdout, sender.clone())?;
-    forward(Box::new(stderr), Stream::Stderr, sender)?;
+    forward(Box::new(stdout), Stream::Stdout, pieces, sender.clone())?;
+    forward(Box::new(stderr), Stream::Stderr, pieces, sender)?;
 
     let start = Instant::now();
     let mut pause = Duration::from_micros(50);
@@ -99,17 +115,24 @@ pub fn stream(
     Ok(ending)
 }
 
-/// Sends each line of a pipe to `lines`, from a thread of its own.
+/// Sends each piece of a pipe to `lines`, from a thread of its own.
 fn forward(
     pipe: Box<dyn Read + Send>,
     stream: Stream,
+    pieces: Pieces,
     lines: SyncSender<(Stream, Vec<u8>)>,
 ) -> Result<()> {
     std::thread::Builder::new().spawn(move || {
         let mut pipe = BufReader::new(pipe);
         loop {
             let mut line = Vec::new();
-            let read = pipe.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line);
+            let read = match pieces {
+                Pieces::Lines => pipe.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line),
+                Pieces::AsRead => pipe
+                    .fill_buf()
+                    .and_then(|mut ready| ready.read_to_end(&mut line))
+                    .inspect(|length| pipe.consume(*length)),
+            };
             if !matches!(read, Ok(1..)) || lines.send((stream, line)).is_err() {
                 return;
             }
@@ -147,6 +170,23 @@ pub fn read(command: impl Into<Command>) -> Result<String> {
         bail!("{}", message.trim_end());
     }
     Ok(output.stdout.trim_end().to_string())
+}
+
+/// The bytes that a command prints when it is given `input`. It fails as [`read`] does.
+pub fn pipe(command: impl Into<Command>, input: &[u8], limit: Duration) -> Result<Vec<u8>> {
+    let command = command.into();
+    let line = display(&command);
+    let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
+    file.write_all(input)?;
+    file.rewind()?;
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let ending = supervise(command, file.into(), Pieces::AsRead, limit, &mut |stream, piece| {
+        let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
+        kept.extend(piece);
+        Ok(())
+    })?;
+    ensure!(ending.succeeded(), "`{line}` {ending}\n{}", String::from_utf8_lossy(&stderr).trim());
+    Ok(stdout)
 }
 
 /// The program and its arguments.
