@@ -21,6 +21,7 @@ mod module_cache;
 mod module_staleness;
 mod patch_formats;
 mod patches;
+mod patches_oracle;
 mod patches_record;
 mod patches_save;
 mod preflight;
