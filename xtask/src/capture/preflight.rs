@@ -97,7 +97,7 @@ fn find_usable_llvm(
 
 /// A patch counts as applied only if all of it is in the source, as it is written now.
 pub fn patch_states(settings: &Settings) -> Option<Vec<PatchStatus>> {
-    let status = patches::status(&settings.patches);
+    let status = patches::status(&settings.patches, patches::Scope::Source);
     let mut patches = status
         .map_err(|error| ui::warn(format!("the state of the patches is unknown: {error:#}")))
         .ok()?

@@ -188,6 +188,7 @@ impl Settings {
             llvm_patches: place(given.llvm_patches, "")?,
             base: given.base.map(|base| base.trim().to_string()).filter(|base| !base.is_empty()),
             rebuilds_bitcode: !given.bitcode.is_empty(),
+            flags: String::new(),
         };
         let mut bitcode = given.bitcode.into_iter();
         Ok(Self {

@@ -1,19 +1,27 @@
-//! The user's series of patches, and its state in the ZLUDA source.
+//! The user's series of patches, and its state in the source.
 //!
-//! `series` reads the patches into steps. `survey` finds which steps the source has, from our
-//! `record` or by inference. `plan` works out the files for a goal, with the user's edits kept, and
-//! writes them. Only that last part, and `save`, change anything.
+//! `series` reads the patches. The `survey` sorts their steps by `group` of files, and finds which of
+//! them the files hold: the `record` says what we once wrote, but only the files say what is there
+//! now. A `plan` works out the files for a goal, with the user's edits kept, and writes them.
+//! `save` and `rebase` also rewrite the series.
 
+mod clean;
+mod conflict;
 mod disk;
-mod infer;
+mod edition;
+mod group;
 mod plan;
+mod presence;
 mod record;
-mod repository;
 pub mod save;
 mod series;
+mod source;
 mod stack;
+mod status;
 mod step;
+mod store;
 mod survey;
+mod weave;
 
 use std::fmt;
 
@@ -21,15 +29,24 @@ use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
-use crate::formats::digest::Sha256;
+use crate::host::git::blobs::Tree;
 use crate::host::lock::Lock;
-use crate::host::paths;
+use crate::host::{git, numbered, stage};
 use crate::ui;
+use conflict::Explanations;
+use disk::Rewrites;
 pub use plan::Goal;
 use plan::Plan;
-use survey::{Scope, Survey};
+use source::{Change, Source};
+pub use status::{PatchStatus, State, Status};
+use store::Store;
+use survey::Survey;
+
+/// In git's own folder, while a rebase is under way.
+const REBASE_FOLDER: &str = "xtask-rebase";
 
 /// The settings that concern patches.
+#[derive(Default)]
 pub struct Places {
     pub root: Utf8PathBuf,
     pub source: Utf8PathBuf,
@@ -38,6 +55,8 @@ pub struct Places {
     /// The commit that the series is for.
     pub base: Option<String>,
     pub rebuilds_bitcode: bool,
+    /// The flags that chose these places, each after a blank, for the commands that messages give.
+    pub flags: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -66,84 +85,85 @@ impl fmt::Display for PatchName {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum State {
-    Applied,
-    Pending,
-    /// The source has an earlier version of it.
-    Revised,
-    /// The source has it, and the series no longer does.
-    Removed,
-    Conflict,
-    /// What a capture calls a patch that is applied but `overwritten`.
-    Edited,
-}
-
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PatchStatus {
-    #[serde(flatten)]
-    pub name: PatchName,
-    pub sha256: Sha256,
-    pub state: State,
-    /// Where it does not fit, and what to do.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub conflict: Option<String>,
-    /// Of the version that the source has, for a revised patch.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub applied_sha256: Option<Sha256>,
-    /// An edit of the user's has changed some of its lines.
-    pub overwritten: bool,
-}
-
-#[derive(Serialize)]
-pub struct Status {
-    pub patches: Vec<PatchStatus>,
-    /// The files that the user has edited, added or removed.
-    pub edits: Vec<String>,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Source,
+    /// A patch that does not fit a clean checkout is in conflict too.
+    SourceAndCleanCheckout,
 }
 
 /// Changes nothing.
-pub fn status(places: &Places) -> Result<Status> {
-    let patches = series::parse(&series::read_entries(places)?, &places.source)?;
-    let survey = Survey::take(places, &patches, Scope::Quick)?;
-    if !survey.record.unfinished.is_empty() {
-        ui::warn("an `apply` or `revert` has not finished; run it again");
+pub fn status(places: &Places, scope: Scope) -> Result<Status> {
+    let (source, patches) = (open_source(places)?, series::read(places)?);
+    let survey = Survey::take(places, &source, &patches)?;
+    match survey.ensure_finished() {
+        Err(error) if scope == Scope::Source => ui::warn(error),
+        result => result?,
     }
-    let plan = Plan::new(places, &survey, Goal::Series)?;
-    let edits = survey.edits().into_iter().map(|file| paths::with_slashes(file)).collect();
-    Ok(Status { patches: plan::statuses(&patches, &survey, &plan.conflicts)?, edits })
+    if let Some(other) = survey.other_base() {
+        ui::warn(other);
+    }
+    let mut plan = Plan::new(&survey, Goal::Series)?;
+    if scope == Scope::SourceAndCleanCheckout {
+        for (patch, why) in clean::try_series(&survey)?.conflicts {
+            plan.conflicts.entry(patch).or_insert(why);
+        }
+    }
+    Ok(Status::new(&survey, &plan))
 }
 
 /// Brings the source to the goal, wholly or not at all. Returns the state that it had before.
 pub fn bring_to(places: &Places, goal: Goal) -> Result<Status> {
     let _lock = places.lock()?;
-    let patches = series::parse(&series::read_entries(places)?, &places.source)?;
-    let survey = Survey::take(places, &patches, Scope::Quick)?;
+    let (source, patches) = (open_source(places)?, series::read(places)?);
+    plan::finish_killed_run(places)?;
+    let survey = Survey::take(places, &source, &patches)?;
     ensure!(
-        !survey.groups.is_empty(),
+        !patches.is_empty() || !survey.record.parts.is_empty(),
         "the series in `{}` has no patch\nput *.patch files there and, if it has a file `series`, list them in it",
         places.patches
     );
-    let plan = Plan::new(places, &survey, goal)?;
-    if !plan.conflicts.is_empty() {
-        let conflicts: String = plan
-            .conflicts
-            .iter()
-            .map(|(patch, why)| format!("{patch}: {}\n", ui::hanging(why)))
-            .collect();
-        let what = if goal == Goal::Series {
-            "the series does not fit the source"
-        } else {
-            "the patches cannot be taken off"
-        };
-        bail!("{what}\n{conflicts}nothing was changed");
+    if let Some(other) = survey.other_base() {
+        ui::warn(other);
     }
-    let edits = survey.edits().into_iter().map(|file| paths::with_slashes(file)).collect();
-    let before = Status { patches: plan::statuses(&patches, &survey, &plan.conflicts)?, edits };
-    plan.carry_out(places, &survey)?;
+    let plan = Plan::new(&survey, goal)?;
+    if !plan.conflicts.is_empty() {
+        let what = match goal {
+            Goal::Series => "the series does not fit the source",
+            Goal::NoPatches => "the patches cannot be taken off",
+        };
+        bail!("{what}\n{}nothing was changed", listed(&plan.conflicts));
+    }
+    let before = Status::new(&survey, &plan);
+    let mut rewrites = source.rewrites(&survey.files, &plan.tree)?;
+    if goal == Goal::NoPatches {
+        rewrites.extend(restored_bitcode(&survey)?);
+    }
+    plan.carry_out(&survey, rewrites)?;
     Ok(before)
+}
+
+/// Bitcode that was built for the patches would keep git from checking out another commit.
+fn restored_bitcode(survey: &Survey<'_>) -> Result<Rewrites> {
+    let built = survey.changes.iter().filter(|(_, change)| **change == Change::Built);
+    let built = built.map(|(name, _)| name.clone()).collect();
+    let mut files = survey.source.read(&(&built - &survey.names()), &Tree::new())?;
+    files.now.retain(|name, _| files.committed.contains_key(name));
+    survey.source.rewrites(&files, &files.committed)
+}
+
+fn open_source(places: &Places) -> Result<Source> {
+    let source = Source::open(places)?;
+    if source.commit.is_some() {
+        let journal = Store::open(git::own_path(&places.source, REBASE_FOLDER)?);
+        ensure!(!journal.exists(), places.rebase_under_way());
+    }
+    Ok(source)
+}
+
+/// A line for each patch, with the further ones indented.
+fn listed(conflicts: &Explanations) -> String {
+    conflicts.iter().map(|(patch, why)| format!("{patch}: {}\n", ui::hanging(why))).collect()
 }
 
 impl Places {
@@ -159,6 +179,28 @@ impl Places {
             .context("`llvm-patches` is not set")
     }
 
+    /// The series that takes an edit of this file.
+    fn series_of(&self, file: &Utf8Path) -> Series {
+        let is_llvms = self.llvm_patches.is_some() && file.starts_with(Series::Llvm.top());
+        if is_llvms { Series::Llvm } else { Series::Zluda }
+    }
+
+    /// Whether the `bitcode` program makes this file.
+    fn is_built(&self, file: &Utf8Path) -> bool {
+        self.rebuilds_bitcode && file.starts_with("ptx/lib") && file.extension() == Some("bc")
+    }
+
+    /// A command for a message, in backquotes.
+    fn command(&self, action: &str) -> String {
+        format!("`cargo xtask patches {action}{}`", self.flags)
+    }
+
+    fn rebase_under_way(&self) -> String {
+        let [go_on, give_up] =
+            ["rebase --continue", "rebase --abort"].map(|action| self.command(action));
+        format!("a rebase is under way: finish it with {go_on}, or give it up with {give_up}")
+    }
+
     pub fn check_folders(&self) -> Result<()> {
         let source = &self.source;
         ensure!(
@@ -172,6 +214,24 @@ impl Places {
                 "there is no folder of patches at `{folder}`\nmake it, or set `{key}` in xtask.toml to yours"
             );
         }
+        Ok(())
+    }
+
+    /// Keeps files that are about to be overwritten, and says where.
+    fn set_aside(&self, what: &str, files: &Tree) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let parent = match self.source.join(".git").exists() {
+            true => git::own_path(&self.source, "xtask-set-aside")?,
+            false => self.root.join("build/xtask-set-aside"),
+        };
+        fs_err::create_dir_all(&parent)?;
+        let folder = numbered::create(&parent, "")?;
+        files
+            .iter()
+            .try_for_each(|(name, file)| stage::write_file(&folder.join(name), &file.bytes))?;
+        ui::note(format_args!("{what} are kept in `{folder}`"));
         Ok(())
     }
 

@@ -1,19 +1,25 @@
 //! The *plan*: the files and the record as they will be, or the conflicts that are in the way.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use anyhow::Result;
-use camino::Utf8PathBuf;
 
-use super::record::{Record, Rewrite};
-use super::series::Patch;
-use super::stack::{Conflict, Stack};
-use super::step::{Step, Tree};
-use super::survey::Survey;
-use super::{PatchName, PatchStatus, Places, Series, State, disk, repository};
-use crate::host::{git, interrupt, stamp};
-use crate::ui;
+use super::conflict::{self, Cause, Conflict, Explanations};
+use super::disk::{self, Rewrites};
+use super::group::{Applied, Found, ids};
+use super::presence;
+use super::record::{Earlier, Record};
+use super::stack::{Hold, Layer, Stack};
+use super::step::{Part, Step};
+use super::survey::{Survey, Surveyed};
+use super::{PatchName, Places};
+use crate::formats::patch::hunk::Direction;
+use crate::host::git::blobs::Tree;
+use crate::host::{interrupt, stamp};
+
+/// How many of a group's earlier lists of steps the record keeps.
+const MOST_EARLIER: usize = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
@@ -23,84 +29,64 @@ pub enum Goal {
 
 #[derive(Default)]
 pub struct Plan {
-    pub stack: Stack,
+    /// One for each group.
+    stacks: Vec<Stack>,
     pub tree: Tree,
-    /// Each with its cause and, on a further line, its remedy.
-    pub conflicts: BTreeMap<PatchName, String>,
+    pub conflicts: Explanations,
+    /// The patches that the source has, but at other places than the series now gives them.
+    pub displaced: HashSet<PatchName>,
+}
+
+/// What becomes of one group.
+enum Outcome {
+    Reached { stack: Stack, tree: Tree },
+    Blocked(Vec<Conflict>),
+}
+
+impl Outcome {
+    fn blocked(step: &Rc<Step>, cause: Cause) -> Self {
+        Self::Blocked(vec![Conflict { step: step.clone(), cause }])
+    }
 }
 
 impl Plan {
-    pub fn new(places: &Places, survey: &Survey, goal: Goal) -> Result<Self> {
-        let mut plan = Self::default();
-        let mut submodules = git::submodules(&places.source);
-        submodules.extend(places.llvm_patches.as_ref().map(|_| Series::Llvm.top().into()));
-        for group in &survey.groups {
+    pub fn new(survey: &Survey<'_>, goal: Goal) -> Result<Self> {
+        let (mut plan, mut conflicts) = (Self::default(), Vec::new());
+        for own in &survey.groups {
             interrupt::check()?;
-            let wanted = if goal == Goal::Series { &group.wanted[..] } else { &[] };
-            let mut refuse = |step: &Step, why: String| {
-                _ = plan.conflicts.entry(step.patch.clone()).or_insert(why)
+            let concerned = match goal {
+                Goal::Series => own.group.wanted.first(),
+                Goal::NoPatches => own.found.stack.steps().next(),
             };
-            for step in wanted {
-                let empty = step.files().find_map(|file| {
-                    repository::in_empty_submodule(&places.source, &submodules, file)
-                });
-                empty.into_iter().for_each(|why| refuse(step, why));
-            }
-            if let Some(step) = &group.ambiguous {
-                let files = ui::some_of(step.files());
-                refuse(
-                    step,
-                    format!(
-                        "its lines occur more than once in {files}, so it looks both applied and not\nexport it with more context (git diff -U10)"
-                    ),
-                );
-            }
-            match group.stack.change_to(wanted, &group.now)? {
-                Ok((stack, tree)) => {
-                    plan.stack.base.extend(stack.base);
-                    plan.stack.steps.extend(stack.steps);
-                    plan.stack.patched.extend(stack.patched);
+            let unusable = own.group.files.iter().find_map(|file| conflict::unusable(survey, file));
+            let outcome = match (concerned.zip(unusable), goal) {
+                (Some((step, why)), _) => Outcome::blocked(step, Cause::Unusable(why)),
+                (None, Goal::Series) => toward_the_series(&own.found, &own.versions.now)?,
+                (None, Goal::NoPatches) => toward_no_patches(&own.found, &own.versions.now),
+            };
+            match outcome {
+                Outcome::Reached { stack, tree } => {
+                    plan.displaced.extend(displaced(&own.found.stack, &stack));
+                    plan.stacks.push(stack);
                     plan.tree.extend(tree);
                 }
-                Err(conflicts) => {
-                    for conflict in conflicts {
-                        refuse(
-                            &conflict.step,
-                            explain(places, survey, &submodules, &conflict, goal),
-                        );
-                    }
-                }
+                Outcome::Blocked(own) => conflicts.extend(own),
             }
         }
-        Ok(plan)
+        Ok(Self { conflicts: conflict::explain(survey, &conflicts), ..plan })
     }
 
-    /// Writes the files whose content changes. The record is written first, and lists them until
-    /// they are all in place, so the next run can finish what a kill interrupts.
-    pub fn carry_out(self, places: &Places, survey: &Survey) -> Result<()> {
-        let mut rewrites = BTreeMap::new();
-        for group in &survey.groups {
-            for name in &group.files {
-                let old = survey.on_disk.get(name).cloned();
-                let new = self.tree.get(name).map(|file| survey.line_ends.to_disk(name, file));
-                let is_due =
-                    self.tree.get(name) != group.now.get(name) || survey.unwritten.contains(name);
-                if is_due && old != new {
-                    rewrites.insert(name.clone(), Rewrite { old, new });
-                }
-            }
-        }
-        disk::tidy(&places.source, survey.record.unfinished.keys());
-        let mut record = Record {
-            commit: survey.repository.as_ref().map(|repository| repository.commit.clone()),
-            since: if survey.record.stack.steps.is_empty() {
-                stamp::now()
-            } else {
-                survey.record.since
-            },
-            stack: self.stack,
-            unfinished: rewrites,
-        };
+    /// The plan to leave everything as it was found.
+    pub fn unchanged(survey: &Survey<'_>) -> Self {
+        let stacks = survey.groups.iter().map(|own| own.found.stack.clone()).collect();
+        Self { stacks, tree: survey.files.now.clone(), ..Self::default() }
+    }
+
+    /// Records a plan without conflicts, and makes the rewrites that lead to its files. The record is
+    /// written first and lists them until all are in place, so the next run can finish after a kill.
+    pub fn carry_out(self, survey: &Survey<'_>, rewrites: Rewrites) -> Result<()> {
+        let places = survey.places;
+        let mut record = Record { unfinished: rewrites, ..self.record(survey) };
         interrupt::check()?;
         if !record.unfinished.is_empty() {
             let written = record
@@ -115,103 +101,150 @@ impl Plan {
         record.unfinished.clear();
         record.write(places)
     }
-}
 
-fn explain(
-    places: &Places,
-    survey: &Survey,
-    submodules: &[Utf8PathBuf],
-    conflict: &Conflict,
-    goal: Goal,
-) -> String {
-    let Conflict { step, reason, is_by_edit } = conflict;
-    let files = ui::some_of(step.files());
-    let is_recorded =
-        survey.record.stack.steps.iter().any(|recorded| recorded.files().eq(step.files()));
-    let holder =
-        step.old.as_ref().filter(|file| !places.source.join(file).exists()).and_then(|file| {
-            submodules.iter().find(|submodule| places.source.join(submodule).join(file).exists())
-        });
-    let remedy = match holder {
-        _ if *is_by_edit && goal == Goal::NoPatches => {
-            format!(
-                "reverting it would lose your edits of {files}: keep them with `cargo xtask patches save FILE`, or undo them"
-            )
-        }
-        _ if *is_by_edit && is_recorded => format!(
-            "your edit of {files} is in its way: set that edit aside, apply, and make it again"
-        ),
-        _ if *is_by_edit => format!(
-            "{files} differs there from the commit, by an edit or by another version of this patch: keep a copy, restore the file with git, and apply"
-        ),
-        Some(submodule) => format!(
-            "its paths start at the submodule {submodule}: export it with --src-prefix=a/{submodule}/ --dst-prefix=b/{submodule}/, or for LLVM put it into the folder that `llvm-patches` names"
-        ),
-        None => match &survey.other_base {
-            Some(other) => format!("{other}: check out that commit, or update the patch"),
-            None => format!(
-                "it was made for another version of {files}: update the patch, or take it out of the series"
-            ),
-        },
-    };
-    format!("{reason}\n{remedy}")
-}
-
-/// The patches of the series in their order, then those that only the source has.
-pub fn statuses(
-    patches: &[Patch],
-    survey: &Survey,
-    conflicts: &BTreeMap<PatchName, String>,
-) -> Result<Vec<PatchStatus>> {
-    // A step of the series is on if the source has one that does the same, under whatever name.
-    let (mut absent, mut overwritten) = (HashSet::new(), HashSet::new());
-    let mut outdated = BTreeMap::<&PatchName, &Rc<Step>>::new();
-    for group in &survey.groups {
-        let is_written = !group.files.iter().any(|file| survey.unwritten.contains(file));
-        let edited: Vec<_> =
-            group.stack.overwritten_steps(&group.now)?.iter().map(|step| step.id).collect();
-        let mut unmatched = HashMap::<_, Vec<&Rc<Step>>>::new();
-        group.stack.steps.iter().for_each(|step| unmatched.entry(step.id).or_default().push(step));
-        for step in &group.wanted {
-            if unmatched.get_mut(&step.id).and_then(Vec::pop).is_none() || !is_written {
-                absent.insert(&step.patch);
-            } else if edited.contains(&step.id) {
-                overwritten.insert(&step.patch);
+    fn record(self, survey: &Survey<'_>) -> Record {
+        let old = &survey.record;
+        let since = if old.parts.is_empty() { stamp::now() } else { old.since };
+        let mut record =
+            Record { commit: survey.source.commit.clone(), since, ..Record::default() };
+        let listed: HashSet<&PatchName> = survey.patches.iter().map(|patch| &patch.name).collect();
+        for (mut stack, own) in self.stacks.into_iter().zip(&survey.groups) {
+            let last = own.group.recorded_stack(old, &own.versions.now);
+            // A record holds steps, so it cannot hold a stack that those do not give.
+            let (rebuilt, misfits) =
+                Stack::build(&stack.base, &Vec::from_iter(stack.steps().cloned()));
+            if !misfits.is_empty() || rebuilt.top() != stack.top() {
+                stack = last.clone();
+                record.commit = old.commit.clone();
             }
+            let last = Applied { steps: own.group.recorded.clone(), base: last.base };
+            record.earlier.extend(worth_keeping(own, &last, &stack, &listed));
+            record.parts.extend(parts_of(stack.steps()));
+            record.patched.extend(stack.top().clone());
+            record.base.extend(stack.base);
         }
-        outdated.extend(unmatched.into_values().flatten().map(|step| (&step.patch, step)));
+        if record.parts.is_empty() {
+            record.commit = old.commit.clone();
+        }
+        record
     }
-    let recorded: HashMap<_, _> = survey
-        .groups
-        .iter()
-        .flat_map(|group| &group.stack.steps)
-        .map(|step| (&step.patch, step.patch_sha256))
-        .collect();
-    let status = |name: &PatchName, sha256, state| {
-        let conflict = conflicts.get(name).cloned();
-        let state = if conflict.is_some() { State::Conflict } else { state };
-        let applied_sha256 = recorded.get(name).copied().filter(|_| state == State::Revised);
-        PatchStatus {
-            name: name.clone(),
-            sha256,
-            state,
-            conflict,
-            applied_sha256,
-            overwritten: overwritten.contains(name),
+}
+
+/// A group's past, before the stack `new`: the latest versions of the series' patches, and whatever
+/// shows that the commit has one of them.
+fn worth_keeping(
+    own: &Surveyed,
+    last: &Applied,
+    new: &Stack,
+    listed: &HashSet<&PatchName>,
+) -> Vec<Earlier> {
+    let mut committed = &HashSet::<_>::from_iter(ids(&own.group.wanted))
+        - &HashSet::from_iter(ids(&own.found.open));
+    let mut seen = HashSet::from([ids(new.steps())]);
+    let mut kept = Vec::new();
+    for Applied { steps, base } in [last].into_iter().chain(&own.group.earlier) {
+        let witnessed = steps.iter().filter(|step| committed.remove(&step.id)).count();
+        let is_a_version =
+            steps.iter().any(|step| listed.contains(&step.patch)) && seen.insert(ids(steps));
+        if witnessed > 0 || is_a_version && kept.len() < MOST_EARLIER {
+            kept.push(Earlier { parts: parts_of(steps), base: base.clone() });
         }
+    }
+    kept
+}
+
+/// Makes the rewrites that a killed run has left.
+pub fn finish_killed_run(places: &Places) -> Result<()> {
+    let mut record = Record::read(places)?;
+    if !record.unfinished.is_empty() {
+        let due = disk::still_due(&places.source, std::mem::take(&mut record.unfinished));
+        disk::rewrite(&places.source, &due)?;
+        record.write(places)?;
+    }
+    Ok(())
+}
+
+fn parts_of<'a>(steps: impl IntoIterator<Item = &'a Rc<Step>>) -> Vec<Rc<Part>> {
+    steps.into_iter().flat_map(|step| step.parts.clone()).collect()
+}
+
+fn toward_the_series(found: &Found, now: &Tree) -> Result<Outcome> {
+    let Found { stack, open, ambiguous } = found;
+    if let Some(step) = ambiguous {
+        return Ok(Outcome::blocked(step, Cause::Ambiguous));
+    }
+    if let Some(layer) = stack.layers.iter().find(|layer| layer.hold == Hold::Altered) {
+        return Ok(Outcome::blocked(&layer.step, Cause::Edit));
+    }
+    let (goal, misfits) = Stack::build(&stack.base, open);
+    if !misfits.is_empty() {
+        // Git may have merged the series into another commit, which its context no longer fits.
+        if ids(stack.steps()) == ids(open) && stack.layers.iter().all(Layer::is_applied) {
+            return Ok(Outcome::Reached { stack: stack.clone(), tree: now.clone() });
+        }
+        // A patch may have been made on top of the edit, which then belongs to the base.
+        if let Ok(bare) = stack.carry_edit(now, &Stack::on(&stack.base))
+            && let (goal, misfits) = Stack::build(&bare, open)
+            && misfits.is_empty()
+        {
+            return Ok(Outcome::Reached { tree: goal.top().clone(), stack: goal });
+        }
+        let conflict = |(step, why)| Conflict { step, cause: Cause::Misfit(why) };
+        return Ok(Outcome::Blocked(misfits.into_iter().map(conflict).collect()));
+    }
+    let tree = match stack.carry_edit(now, &goal) {
+        Ok(tree) => tree,
+        Err(step) => return Ok(Outcome::blocked(&step, Cause::Edit)),
     };
-    let mut statuses = Vec::new();
-    for Patch { name, sha256, .. } in patches {
-        let has_other_version = recorded.get(name).is_some_and(|applied| applied != sha256);
-        let state = match (outdated.remove(name), absent.contains(name)) {
-            (None, false) => State::Applied,
-            (None, true) if !has_other_version => State::Pending,
-            _ => State::Revised,
-        };
-        statuses.push(status(name, *sha256, state));
+    if tree != *goal.top() && goal.top() != stack.top() {
+        // The edit may cancel a step, as by adding a line where the step removes its twin.
+        let held = presence::by_comparing(
+            goal.clone(),
+            &tree,
+            &goal.steps().map(|step| step.id).collect(),
+        )?
+        .stack;
+        if let Some(step) =
+            goal.steps().find(|step| !held.layer_of(step).is_some_and(Layer::is_applied))
+        {
+            return Ok(Outcome::blocked(step, Cause::Edit));
+        }
     }
-    statuses.extend(
-        outdated.into_iter().map(|(name, step)| status(name, step.patch_sha256, State::Removed)),
-    );
-    Ok(statuses)
+    Ok(Outcome::Reached { stack: goal, tree })
+}
+
+fn toward_no_patches(found: &Found, now: &Tree) -> Outcome {
+    if let Some(step) = &found.ambiguous {
+        return Outcome::blocked(step, Cause::Ambiguous);
+    }
+    let mut kept = Stack::on(&found.stack.base);
+    for layer in found.stack.layers.iter().filter(|layer| !layer.is_ours()) {
+        if !kept.push_layer(layer) {
+            return Outcome::blocked(&layer.step, Cause::EditOnRevert);
+        }
+    }
+    match found.stack.carry_edit(now, &kept) {
+        Ok(tree) => Outcome::Reached { stack: Stack::on(&kept.base), tree },
+        Err(step) => Outcome::blocked(&step, Cause::EditOnRevert),
+    }
+}
+
+/// The patches that the files have, but not where the goal has them, as after a change of their order.
+fn displaced(stack: &Stack, goal: &Stack) -> Vec<PatchName> {
+    if stack.top() == goal.top() {
+        return Vec::new();
+    }
+    let held = goal.layers.iter().filter_map(|wanted| {
+        Some((stack.layer_of(&wanted.step).filter(|on| on.is_applied())?, wanted))
+    });
+    let held = Vec::from_iter(held);
+    let has_moved = |(on, wanted): &&(&Layer, &Layer)| {
+        on.carry(&wanted.before, Direction::Forward).as_ref() != Some(&wanted.after)
+    };
+    let mut moved = Vec::from_iter(held.iter().filter(has_moved));
+    // Nothing else explains the difference.
+    if moved.is_empty() && held.len() == stack.layers.len() && held.len() == goal.layers.len() {
+        moved.extend(held.iter().filter(|(on, wanted)| on.after != wanted.after));
+    }
+    moved.into_iter().map(|(_, wanted)| wanted.step.patch.clone()).collect()
 }

@@ -1,61 +1,67 @@
-//! The *record* of what we applied: each step, and each touched file without and with the steps.
-//!
-//! It is a folder with `record.json` and a file for each content, named by its digest. It lies in
-//! the source's `.git` or, where there is none, in `build/`.
+//! The *record* of what we once wrote: each part that we applied, and each touched file without and
+//! with the parts. It lies in the source's `.git` or, where there is none, in `build/`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, ensure};
-use camino::{Utf8Path, Utf8PathBuf};
+use anyhow::{Context, Result};
+use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
-use super::stack::Stack;
-use super::step::{self, File, LARGEST_FILE, Step, Tree};
+use super::disk::Rewrites;
+use super::step::{self, Part};
+use super::store::{Store, StoredFile, StoredRewrites};
 use super::{PatchName, Places};
 use crate::formats::digest::Sha256;
 use crate::formats::patch;
-use crate::host::{files, paths, stage};
+use crate::host::git::blobs::Tree;
+use crate::host::paths;
 use crate::ui;
 
 const FORMAT_VERSION: u64 = 1;
-const INDEX: &str = "record.json";
 
 #[derive(Clone, Default)]
 pub struct Record {
-    /// The source's commit when it was written.
+    /// The commit on which the series was last applied.
     pub commit: Option<String>,
     /// When patches were first applied.
     pub since: i64,
-    pub stack: Stack,
+    pub parts: Vec<Rc<Part>>,
+    pub base: Tree,
+    pub patched: Tree,
+    pub earlier: Vec<Earlier>,
     /// The files that a run was about to write. If they are still listed, it was killed.
-    pub unfinished: BTreeMap<Utf8PathBuf, Rewrite>,
+    pub unfinished: Rewrites,
 }
 
-/// `None` stands for no file.
+/// What one group had at some earlier time. Git may bring that back from a stash, or have it in a commit.
 #[derive(Clone)]
-pub struct Rewrite {
-    pub old: Option<File>,
-    pub new: Option<File>,
+pub struct Earlier {
+    pub parts: Vec<Rc<Part>>,
+    pub base: Tree,
 }
-
-/// A content's digest, and whether the file is executable.
-type StoredFile = Option<(Sha256, bool)>;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     version: u64,
     commit: Option<String>,
     since: i64,
-    steps: Vec<StoredStep>,
+    steps: Vec<StoredPart>,
     /// Each file's base and patched version.
     files: BTreeMap<Utf8PathBuf, [StoredFile; 2]>,
-    /// Each file's old and new version.
-    unfinished: BTreeMap<Utf8PathBuf, [StoredFile; 2]>,
+    #[serde(default)]
+    earlier: Vec<StoredEarlier>,
+    unfinished: StoredRewrites,
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredStep {
+struct StoredEarlier {
+    steps: Vec<StoredPart>,
+    base: BTreeMap<Utf8PathBuf, StoredFile>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredPart {
     #[serde(flatten)]
     patch: PatchName,
     sha256: Sha256,
@@ -63,129 +69,103 @@ struct StoredStep {
     text: Sha256,
 }
 
-fn folders(places: &Places) -> [Utf8PathBuf; 2] {
+fn store(places: &Places) -> Store {
     let from_root = paths::with_slashes(&paths::relative(&places.source, &places.root));
-    let name = format!("xtask-patches-{}", &Sha256::of(from_root.as_bytes()).to_string()[..8]);
-    [places.source.join(".git/xtask-patches"), places.root.join("build").join(name)]
+    let name = format!("xtask-patches-{}", Sha256::of(from_root).prefix(8));
+    let in_build = Store::open(places.root.join("build").join(name));
+    let git = places.source.join(".git");
+    if git.is_dir() && !in_build.exists() {
+        Store::open(git.join("xtask-patches"))
+    } else {
+        in_build
+    }
 }
 
 impl Record {
     /// A record that is damaged counts as none.
     pub fn read(places: &Places) -> Result<Self> {
-        let Some(folder) = folders(places).into_iter().find(|folder| folder.join(INDEX).exists())
-        else {
+        let store = store(places);
+        if !store.exists() {
             return Ok(Self::default());
-        };
-        let stored: serde_json::Value =
-            serde_json::from_slice(&files::read(&folder.join(INDEX), LARGEST_FILE)?)
-                .unwrap_or_default();
-        let version = stored["version"].as_u64().unwrap_or(FORMAT_VERSION);
-        ensure!(
-            version == FORMAT_VERSION,
-            "the record `{folder}` has version {version}, and this xtask reads version {FORMAT_VERSION}\nupdate xtask"
-        );
-        let read = serde_json::from_value(stored)
-            .map_err(Into::into)
-            .and_then(|stored| Self::load(stored, &folder));
+        }
+        let stored = serde_json::from_value(store.read_index(FORMAT_VERSION)?);
+        let read = stored.map_err(Into::into).and_then(|stored| Self::load(stored, &store));
         Ok(read.unwrap_or_else(|error| {
-            ui::warn(format!("the record `{folder}` is damaged, so the state is inferred from the files: {error:#}"));
+            ui::warn(format!(
+                "the record `{}` is damaged, so only the files tell the state: {error:#}",
+                store.folder
+            ));
             Self::default()
         }))
     }
 
-    fn load(stored: Stored, folder: &Utf8Path) -> Result<Self> {
-        let content = |digest: Sha256| {
-            let bytes = files::read_regular(&folder.join(digest.to_string()), LARGEST_FILE)?;
-            ensure!(Sha256::of(&bytes) == digest, "`{digest}` has changed");
-            Ok(bytes)
+    fn load(stored: Stored, store: &Store) -> Result<Self> {
+        let part = |StoredPart { patch, sha256, files, text }| -> Result<Rc<Part>> {
+            let change =
+                patch::parse(&store.get(text)?)?.changes.pop().context("a step is empty")?;
+            Ok(Rc::new(Part::new(patch, sha256, files, change)?))
         };
-        let file = |stored: StoredFile| -> Result<Option<File>> {
-            stored
-                .map(|(digest, is_executable)| {
-                    Ok(File { bytes: Rc::new(content(digest)?), is_executable })
-                })
-                .transpose()
+        let parts = |stored: Vec<StoredPart>| stored.into_iter().map(part).collect::<Result<_>>();
+        let mut record = Self {
+            commit: stored.commit,
+            since: stored.since,
+            parts: parts(stored.steps)?,
+            ..Self::default()
         };
-        let mut record = Self { commit: stored.commit, since: stored.since, ..Self::default() };
-        for StoredStep { patch, sha256, files, text } in stored.steps {
-            let change = patch::parse(&content(text)?)?.changes.pop().context("a step is empty")?;
-            record.stack.steps.push(Rc::new(Step::new(patch, sha256, files, change)?));
+        for StoredEarlier { steps, base } in stored.earlier {
+            record.earlier.push(Earlier { parts: parts(steps)?, base: store.get_tree(base)? });
         }
         for (name, [base, patched]) in stored.files {
-            record.stack.base.extend(file(base)?.map(|file| (name.clone(), file)));
-            record.stack.patched.extend(file(patched)?.map(|file| (name, file)));
+            record.base.extend(store.get_file(base)?.map(|file| (name.clone(), file)));
+            record.patched.extend(store.get_file(patched)?.map(|file| (name, file)));
         }
-        for (name, [old, new]) in stored.unfinished {
-            step::check_inside(&name)?;
-            record.unfinished.insert(name, Rewrite { old: file(old)?, new: file(new)? });
-        }
+        stored.unfinished.keys().try_for_each(|name| step::check_inside(name))?;
+        record.unfinished = store.get_rewrites(&stored.unfinished)?;
         Ok(record)
     }
 
-    /// Contents go first and the index last, so a kill leaves the old record or the new one.
     pub fn write(&self, places: &Places) -> Result<()> {
-        let [in_git, in_build] = folders(places);
-        let folder = if places.source.join(".git").is_dir() && !in_build.join(INDEX).exists() {
-            in_git
-        } else {
-            in_build
-        };
-        if self.stack.steps.is_empty() && self.unfinished.is_empty() {
-            if folder.exists() {
-                let _ = std::fs::remove_file(folder.join(INDEX));
-                fs_err::remove_dir_all(&folder)?;
-            }
-            return Ok(());
+        let mut store = store(places);
+        if self.parts.is_empty() && self.earlier.is_empty() && self.unfinished.is_empty() {
+            return store.remove();
         }
-        fs_err::create_dir_all(&folder)?;
-        fs_err::write(folder.join(".gitignore"), "*\n")?;
-        let mut kept = HashSet::from([INDEX.to_string(), ".gitignore".into()]);
-        let mut store = |bytes: &[u8]| -> Result<Sha256> {
-            let digest = Sha256::of(bytes);
-            let path = folder.join(digest.to_string());
-            if kept.insert(digest.to_string())
-                && !std::fs::read(&path).is_ok_and(|stored| stored == bytes)
-            {
-                stage::write_file(&path, bytes)?;
-            }
-            Ok(digest)
-        };
-        let (commit, since) = (self.commit.clone(), self.since);
+        store.put_as(".gitignore".into(), b"*\n")?;
         let mut stored = Stored {
             version: FORMAT_VERSION,
-            commit,
-            since,
-            steps: Vec::new(),
+            commit: self.commit.clone(),
+            since: self.since,
+            steps: put_parts(&mut store, &self.parts)?,
+            earlier: Vec::new(),
             files: BTreeMap::new(),
-            unfinished: BTreeMap::new(),
+            unfinished: store.put_rewrites(&self.unfinished)?,
         };
-        for step in &self.stack.steps {
-            let (patch, files) = (step.patch.clone(), [step.old.clone(), step.new.clone()]);
-            stored.steps.push(StoredStep {
-                patch,
-                sha256: step.patch_sha256,
-                files,
-                text: store(&step.change.text)?,
+        for Earlier { parts, base } in &self.earlier {
+            stored.earlier.push(StoredEarlier {
+                steps: put_parts(&mut store, parts)?,
+                base: store.put_tree(base)?,
             });
         }
-        let mut file = |file: Option<&File>| -> Result<StoredFile> {
-            file.map(|file| Ok((store(&file.bytes)?, file.is_executable))).transpose()
-        };
-        let versions =
-            |name| [&self.stack.base, &self.stack.patched].map(|tree: &Tree| tree.get(name));
-        for name in HashSet::<&Utf8PathBuf>::from_iter(
-            self.stack.steps.iter().flat_map(|step| step.files()),
-        ) {
-            let [base, patched] = versions(name);
-            stored.files.insert(name.clone(), [file(base)?, file(patched)?]);
+        for name in self.parts.iter().flat_map(|part| part.files()) {
+            if !stored.files.contains_key(name) {
+                let versions =
+                    [store.put_file(self.base.get(name))?, store.put_file(self.patched.get(name))?];
+                stored.files.insert(name.clone(), versions);
+            }
         }
-        for (name, Rewrite { old, new }) in &self.unfinished {
-            stored.unfinished.insert(name.clone(), [file(old.as_ref())?, file(new.as_ref())?]);
-        }
-        stage::write_json(&folder.join(INDEX), &stored)?;
-        for entry in files::list(&folder)?.into_iter().filter(|entry| !kept.contains(&entry.name)) {
-            let _ = std::fs::remove_file(entry.path);
-        }
-        Ok(())
+        store.write_index(&stored)?;
+        store.prune()
     }
+}
+
+fn put_parts(store: &mut Store, parts: &[Rc<Part>]) -> Result<Vec<StoredPart>> {
+    let put = |part: &Rc<Part>| {
+        let (patch, files) = (part.patch.clone(), [part.old.clone(), part.new.clone()]);
+        Ok(StoredPart {
+            patch,
+            sha256: part.patch_sha256,
+            files,
+            text: store.put(&part.change.text)?,
+        })
+    };
+    parts.iter().map(put).collect()
 }

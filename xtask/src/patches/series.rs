@@ -6,10 +6,11 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::step::{self, LARGEST_FILE, Step};
+use super::step::{self, Part};
 use super::{PatchName, Places, Series};
 use crate::formats::digest::Sha256;
 use crate::formats::patch::{self, Body, Change};
+use crate::host::git::blobs::LARGEST_FILE;
 use crate::host::{files, paths};
 use crate::ui;
 
@@ -20,7 +21,11 @@ pub const LIST_FILE: &str = "series";
 pub struct Patch {
     pub name: PatchName,
     pub sha256: Sha256,
-    pub steps: Vec<Rc<Step>>,
+    pub parts: Vec<Rc<Part>>,
+    /// The index of its entry.
+    pub entry: usize,
+    /// All of the entry's text or, in a mailbox, one mail.
+    pub text: Vec<u8>,
 }
 
 /// A patch's file, which as a mailbox may hold several patches.
@@ -63,17 +68,9 @@ pub fn read_entries(places: &Places) -> Result<Vec<Entry>> {
 fn read_list(folder: &Utf8Path) -> Result<Vec<(String, Option<usize>)>> {
     let text = files::read_text(&folder.join(LIST_FILE), 16 * files::MIB)?;
     let (mut names, mut seen) = (Vec::new(), HashSet::new());
-    for line in text.split(['\n', '\r']) {
-        let line = line.replace('\t', " ");
-        let line = line.split(" #").next().unwrap_or("").trim();
-        if line.is_empty() || line.starts_with('#') {
-            continue;
-        }
-        let is_whole = folder.join(line).is_file();
-        let (name, option) = line.split_once(" -").filter(|_| !is_whole).unwrap_or((line, ""));
-        let name = name.trim().trim_start_matches("./").replace('\\', "/");
+    for (name, option) in text.split(['\n', '\r']).filter_map(|line| listed_in(folder, line)) {
         let strip = option.strip_prefix('p').and_then(|number| number.trim().parse().ok());
-        ensure!(option.is_empty() || strip.is_some(), "`{line}` has an option other than -pN");
+        ensure!(option.is_empty() || strip.is_some(), "`{name}` has an option other than -pN");
         ensure!(step::check_inside(name.as_ref()).is_ok(), "`{name}` lies outside the folder");
         ensure!(
             folder.join(&name).is_file(),
@@ -83,6 +80,20 @@ fn read_list(folder: &Utf8Path) -> Result<Vec<(String, Option<usize>)>> {
         names.push((name, strip));
     }
     Ok(names)
+}
+
+/// The name on a line of the folder's list, and its option without the dash.
+pub fn listed_in(folder: &Utf8Path, line: &str) -> Option<(String, String)> {
+    let line = line.replace('\t', " ");
+    let line = line.split(" #").next().unwrap_or("").trim();
+    if line.is_empty() || line.starts_with('#') {
+        return None;
+    }
+    let (name, option) = match line.split_once(" -") {
+        Some(both) if !folder.join(line).is_file() => both,
+        _ => (line, ""),
+    };
+    Some((name.trim().trim_start_matches("./").replace('\\', "/"), option.into()))
 }
 
 fn list_folder(places: &Places, folder: &Utf8Path) -> Result<Vec<(String, Option<usize>)>> {
@@ -112,10 +123,14 @@ fn list_folder(places: &Places, folder: &Utf8Path) -> Result<Vec<(String, Option
     Ok(names)
 }
 
+pub fn read(places: &Places) -> Result<Vec<Patch>> {
+    parse(&read_entries(places)?, &places.source)
+}
+
 pub fn parse(entries: &[Entry], source: &Utf8Path) -> Result<Vec<Patch>> {
     let mut patches = Vec::new();
     let mut touched = HashSet::new();
-    for entry in entries {
+    for (index, entry) in entries.iter().enumerate() {
         let (text, sha256) = (patch::as_git_wrote_it(&entry.saved)?, Sha256::of(&entry.saved));
         let commits = patch::commits(&text);
         for (number, text) in (1..).zip(&commits) {
@@ -127,24 +142,24 @@ pub fn parse(entries: &[Entry], source: &Utf8Path) -> Result<Vec<Patch>> {
             let name = PatchName { series: entry.series, name };
             let is_known =
                 |file: &Utf8PathBuf| touched.contains(file) || source.join(file).exists();
-            let steps = read_steps(entry, &name, sha256, text, &is_known)
+            let parts = read_parts(entry, &name, sha256, text, &is_known)
                 .with_context(|| format!("cannot use the patch {name}"))?;
-            touched.extend(steps.iter().flat_map(|step| step.files().cloned()));
-            if !steps.is_empty() {
-                patches.push(Patch { name, sha256, steps });
+            touched.extend(parts.iter().flat_map(|part| part.files().cloned()));
+            if !parts.is_empty() {
+                patches.push(Patch { name, sha256, parts, entry: index, text: text.to_vec() });
             }
         }
     }
     Ok(patches)
 }
 
-fn read_steps(
+fn read_parts(
     entry: &Entry,
     name: &PatchName,
     sha256: Sha256,
     text: &[u8],
     is_known: &dyn Fn(&Utf8PathBuf) -> bool,
-) -> Result<Vec<Rc<Step>>> {
+) -> Result<Vec<Rc<Part>>> {
     let patch = patch::parse(text)?;
     if patch.is_cover_letter() {
         ui::note(format_args!("{name} is a cover letter, with no change in it"));
@@ -175,15 +190,23 @@ fn read_steps(
         (!change.is_copy, change.old.is_none() || change.new.is_none() || change.old == change.new)
     });
 
-    let files_of = |change: &Change, strip: usize| {
+    let in_source = |change: &Change, path: &str, strip: usize| {
         // Git's own prefix is gone already.
         let strip =
             if change.is_from_git { entry.strip.unwrap_or(1).saturating_sub(1) } else { strip };
-        [&change.old, &change.new].map(|path| {
-            let parts: Vec<&str> = path.as_ref()?.split('/').collect();
-            let kept = parts[strip.min(parts.len() - 1)..].join("/");
-            Some(paths::tidy(&entry.series.top().join(kept)))
-        })
+        let parts: Vec<&str> = path.split('/').collect();
+        paths::tidy(&entry.series.top().join(parts[strip.min(parts.len() - 1)..].join("/")))
+    };
+    let files_of = |change: &Change, strip: usize| {
+        let files =
+            [&change.old, &change.new].map(|path| Some(in_source(change, path.as_ref()?, strip)));
+        // Of two files that `diff -u` compared, one may be a copy that the source never had.
+        match change.other_name.as_ref().map(|other| in_source(change, other, strip)) {
+            Some(other) if is_known(&other) && !files.iter().flatten().any(is_known) => {
+                [Some(other.clone()), Some(other)]
+            }
+            _ => files,
+        }
     };
     // `diff -u` may have been run in the source or above it.
     let likely = usize::from(changes.iter().any(|change| change.has_prefixes));
@@ -196,8 +219,8 @@ fn read_steps(
     };
     let strip =
         entry.strip.or([likely, 1 - likely].into_iter().find(finds_files)).unwrap_or(likely);
-    let steps = changes
+    let parts = changes
         .into_iter()
-        .map(|change| Step::new(name.clone(), sha256, files_of(&change, strip), change));
-    steps.map(|step| step.map(Rc::new)).collect()
+        .map(|change| Part::new(name.clone(), sha256, files_of(&change, strip), change));
+    parts.map(|part| part.map(Rc::new)).collect()
 }

@@ -1,207 +1,178 @@
-//! A *stack*: some files without any patch (their *base*), the steps that are on them, and the
-//! *patched* files that those give. How the real files differ from that is the user's *edit*.
+//! A *stack*: some files without any patch (their *base*), and a *layer* for each step that is on
+//! them. How the real files differ from the stack's *top* is the user's *edit*.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use anyhow::Result;
-use camino::Utf8PathBuf;
-
-use super::step::{Attempt, File, Step, Tree};
+use super::step::{Misfit, Step};
 use crate::formats::patch::hunk::Direction;
-use crate::formats::patch::merge::{self, Tally};
+use crate::formats::patch::merge;
+use crate::host::git::blobs::{File, Names, Tree};
 
 #[derive(Clone, Default)]
 pub struct Stack {
     pub base: Tree,
-    pub steps: Vec<Rc<Step>>,
-    pub patched: Tree,
+    pub layers: Vec<Layer>,
 }
 
-pub struct Conflict {
+#[derive(Clone)]
+pub struct Layer {
     pub step: Rc<Step>,
-    pub reason: String,
-    /// It fits the files without the user's edit.
-    pub is_by_edit: bool,
+    pub before: Tree,
+    /// With as much of the step as the files hold.
+    pub after: Tree,
+    pub hold: Hold,
+}
+
+/// How the real files hold a step.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hold {
+    Whole,
+    /// We applied it, and the user has rewritten some of its lines.
+    Overwritten,
+    /// We applied it, and the old text of some hunks is back.
+    PartlyUndone,
+    /// We did not apply it, and some of its hunks are in place.
+    Begun,
+    /// We did not apply it, and a hunk is there with other lines than it has.
+    Altered,
+}
+
+impl Layer {
+    pub fn whole(step: &Rc<Step>, before: Tree, after: Tree) -> Self {
+        Self { step: step.clone(), before, after, hold: Hold::Whole }
+    }
+
+    pub fn is_applied(&self) -> bool {
+        matches!(self.hold, Hold::Whole | Hold::Overwritten)
+    }
+
+    /// Otherwise its lines may as well be an edit.
+    pub fn is_ours(&self) -> bool {
+        !matches!(self.hold, Hold::Begun | Hold::Altered)
+    }
+
+    /// Puts it on files that differ from its own, or takes it off. `None` if the difference is in its way.
+    pub fn carry(&self, tree: &Tree, direction: Direction) -> Option<Tree> {
+        let (from, to) = match direction {
+            Direction::Forward => (&self.before, &self.after),
+            Direction::Reverse => (&self.after, &self.before),
+        };
+        merge_trees(from, tree, to).or_else(|| {
+            // A merge follows no rename, and cannot order two insertions at one place. The step's
+            // context can, but may lead to a place that only looks the same: then the edit grows.
+            let fit = self.step.attempt(tree, direction).ok()?;
+            let is_in_place =
+                !fit.has_passed_a_twin && distance(to, &fit.tree) <= distance(from, tree);
+            is_in_place.then_some(fit.tree)
+        })
+    }
 }
 
 impl Stack {
-    /// Puts on each step that fits. The others are conflicts.
-    pub fn build(base: Tree, steps: &[Rc<Step>]) -> Result<(Self, Vec<Conflict>)> {
-        let mut stack = Self { patched: base.clone(), base, steps: Vec::new() };
-        let mut conflicts = Vec::new();
-        for step in steps {
-            match step.attempt(&stack.patched, Direction::Forward)? {
-                Attempt::Fits { tree, .. } => stack.push(step, tree),
-                Attempt::Misfit(reason) => {
-                    conflicts.push(Conflict { step: step.clone(), reason, is_by_edit: false })
-                }
-            }
-        }
-        Ok((stack, conflicts))
+    pub fn on(base: &Tree) -> Self {
+        Self { base: base.clone(), layers: Vec::new() }
     }
 
-    pub fn push(&mut self, step: &Rc<Step>, patched: Tree) {
-        self.steps.push(step.clone());
-        self.patched = patched;
+    /// With each of the steps that fits. Also returns the others.
+    pub fn build(base: &Tree, steps: &[Rc<Step>]) -> (Self, Vec<(Rc<Step>, Misfit)>) {
+        let mut stack = Self::on(base);
+        let misfit = |step: &Rc<Step>| stack.push(step).err().map(|why| (step.clone(), why));
+        let misfits = steps.iter().filter_map(misfit).collect();
+        (stack, misfits)
     }
 
-    /// The files before each step, and after the last.
-    pub fn stages(&self) -> Result<Vec<Tree>> {
-        let mut stages = vec![self.base.clone()];
-        for (at, step) in self.steps.iter().enumerate() {
-            stages.push(
-                step.attempt(&stages[at], Direction::Forward)?.tree().unwrap_or(stages[at].clone()),
-            );
-        }
-        Ok(stages)
+    pub fn top(&self) -> &Tree {
+        self.layers.last().map_or(&self.base, |layer| &layer.after)
     }
 
-    /// The stack of the steps `wanted`, and the files `now` as they will be then, edit included.
-    pub fn change_to(
-        &self,
-        wanted: &[Rc<Step>],
-        now: &Tree,
-    ) -> Result<Result<(Self, Tree), Vec<Conflict>>> {
-        let shared =
-            self.steps.iter().zip(wanted).take_while(|(on, wanted)| on.id == wanted.id).count();
-        if shared == wanted.len() && shared == self.steps.len() {
-            return Ok(Ok((Self { steps: wanted.into(), ..self.clone() }, now.clone())));
-        }
-        let (new, conflicts) = Self::build(self.base.clone(), wanted)?;
-        if !conflicts.is_empty() {
-            // A patch may have been made on top of the edit, which then belongs to the base.
-            if *now != self.patched
-                && let Ok(base) = self.take_off(0, now)?
-            {
-                let (new, conflicts) = Self::build(base, wanted)?;
-                if conflicts.is_empty() {
-                    return Ok(Ok((new.clone(), new.patched)));
-                }
-            }
-            return Ok(Err(conflicts));
-        }
-        if let Some(tree) = merge_trees(&self.patched, now, &new.patched) {
-            return Ok(Ok((new, tree)));
-        }
-        let carried = match self.take_off(shared, now)? {
-            Ok(tree) => new.put_on(shared, tree)?,
-            conflict => conflict,
-        };
-        Ok(carried.map(|tree| (new, tree)).map_err(|conflict| vec![conflict]))
+    pub fn steps(&self) -> impl Iterator<Item = &Rc<Step>> {
+        self.layers.iter().map(|layer| &layer.step)
     }
 
-    /// Takes all but the first `kept` steps off files that have an edit.
-    pub fn take_off(&self, kept: usize, edited: &Tree) -> Result<Result<Tree, Conflict>> {
-        let stages = self.stages()?;
-        let moves = (kept..self.steps.len())
-            .rev()
-            .map(|at| (&self.steps[at], &stages[at + 1], &stages[at]));
-        carry_edit(edited.clone(), moves, Direction::Reverse)
+    pub fn layer_of(&self, step: &Step) -> Option<&Layer> {
+        self.layers.iter().find(|layer| layer.step.id == step.id)
     }
 
-    fn put_on(&self, first: usize, edited: Tree) -> Result<Result<Tree, Conflict>> {
-        let stages = self.stages()?;
-        let moves =
-            (first..self.steps.len()).map(|at| (&self.steps[at], &stages[at], &stages[at + 1]));
-        carry_edit(edited, moves, Direction::Forward)
+    /// Applies a step as git would.
+    pub fn push(&mut self, step: &Rc<Step>) -> Result<(), Misfit> {
+        let after = step.apply(self.top())?.tree;
+        self.layers.push(Layer::whole(step, self.top().clone(), after));
+        Ok(())
     }
 
-    /// Whether some files have any line as the steps, and not the base, have it.
-    pub fn shows_in(&self, tree: &Tree) -> bool {
-        tallies(&self.base, &self.patched, tree).iter().any(Tally::keeps_any)
+    /// Merges in a layer of another stack, and says whether that worked.
+    pub fn push_layer(&mut self, layer: &Layer) -> bool {
+        let Some(after) = layer.carry(self.top(), Direction::Forward) else { return false };
+        self.layers.push(Layer { before: self.top().clone(), after, ..layer.clone() });
+        true
     }
 
-    /// The steps of which the edit in `now` has undone or changed a line.
-    pub fn overwritten_steps(&self, now: &Tree) -> Result<Vec<Rc<Step>>> {
-        if *now == self.patched {
-            return Ok(Vec::new());
+    /// The files of `goal`, with the edit that `now` has over this stack. Fails with a step in whose
+    /// way the edit is.
+    pub fn carry_edit(&self, now: &Tree, goal: &Self) -> Result<Tree, Rc<Step>> {
+        if let Some(merged) = merge_trees(self.top(), now, goal.top()) {
+            return Ok(merged);
         }
-        let stages = self.stages()?;
-        let mut overwritten = Vec::new();
-        for (step, pair) in self.steps.iter().zip(stages.windows(2)) {
-            let is_overwritten = |file: &Utf8PathBuf| {
-                let [before, after, patched, now] =
-                    [&pair[0], &pair[1], &self.patched, now].map(|tree| bytes(tree, file));
-                // What a later step has changed is no longer this one's.
-                let by_later_steps: BTreeSet<_> =
-                    Tally::new(before, after, patched).lost().collect();
-                Tally::new(before, after, now).lost().any(|line| !by_later_steps.contains(line))
-            };
-            if step.files().any(is_overwritten) {
-                overwritten.push(step.clone());
-            }
-        }
-        Ok(overwritten)
+        let pairs = self.layers.iter().zip(&goal.layers);
+        let shared = pairs.take_while(|(own, other)| own.after == other.after).count();
+        let off = self.layers[shared..].iter().rev().map(|layer| (layer, Direction::Reverse));
+        let on = goal.layers[shared..].iter().map(|layer| (layer, Direction::Forward));
+        off.chain(on).try_fold(now.clone(), |tree, (layer, direction)| {
+            layer.carry(&tree, direction).ok_or_else(|| layer.step.clone())
+        })
     }
 }
 
-/// Takes an edit along from stage to stage: by merging or, where that cannot tell the order of two
-/// insertions, by the step's own context.
-fn carry_edit<'a>(
-    mut tree: Tree,
-    moves: impl Iterator<Item = (&'a Rc<Step>, &'a Tree, &'a Tree)>,
-    direction: Direction,
-) -> Result<Result<Tree, Conflict>> {
-    for (step, from, to) in moves {
-        tree = match merge_trees(from, &tree, to) {
-            Some(merged) => merged,
-            None => match step.attempt(&tree, direction)? {
-                Attempt::Fits { tree, .. } => tree,
-                Attempt::Misfit(reason) => {
-                    return Ok(Err(Conflict { step: step.clone(), reason, is_by_edit: true }));
-                }
-            },
-        };
-    }
-    Ok(Ok(tree))
+/// Those of a tree's files that have these names.
+pub fn part_of(tree: &Tree, names: &Names) -> Tree {
+    names.iter().filter_map(|name| Some((name.clone(), tree.get(name)?.clone()))).collect()
+}
+
+pub fn differing(a: &Tree, b: &Tree) -> Names {
+    a.keys().chain(b.keys()).filter(|name| a.get(*name) != b.get(*name)).cloned().collect()
+}
+
+/// How many lines differ, if the files of each tree are read as one text.
+fn distance(a: &Tree, b: &Tree) -> usize {
+    let text =
+        |tree: &Tree| Vec::from_iter(tree.values().flat_map(|file| file.bytes.iter().copied()));
+    merge::distance(&text(a), &text(b))
 }
 
 pub fn merge_trees(original: &Tree, ours: &Tree, theirs: &Tree) -> Option<Tree> {
-    let mut merged = Tree::new();
-    for name in BTreeSet::from_iter(ours.keys().chain(theirs.keys())) {
-        let file = match [original, ours, theirs].map(|tree| tree.get(name)) {
+    merge_trees_by(merge::merge, original, ours, theirs)
+}
+
+/// Merges three versions of a text, as [`merge::merge`] does.
+pub type MergeTexts = fn(&[u8], &[u8], &[u8]) -> Option<Vec<u8>>;
+
+pub fn merge_trees_by(
+    merge: MergeTexts,
+    original: &Tree,
+    ours: &Tree,
+    theirs: &Tree,
+) -> Option<Tree> {
+    let mut merged = ours.clone();
+    for name in differing(original, theirs) {
+        let file = match [original, ours, theirs].map(|tree| tree.get(&name)) {
             [original, ours, theirs] if ours == original || ours == theirs => theirs.cloned(),
-            [original, ours, theirs] if theirs == original => ours.cloned(),
             [Some(original), Some(ours), Some(theirs)] => {
-                let is_binary = |file: &File| file.bytes.contains(&0);
-                if is_binary(original)
-                    && ours.bytes != original.bytes
-                    && theirs.bytes != original.bytes
-                {
+                let have_both_changed =
+                    ours.bytes != original.bytes && theirs.bytes != original.bytes;
+                if have_both_changed && original.bytes.contains(&0) {
                     return None;
                 }
-                let has_new_mode = ours.is_executable != original.is_executable;
-                Some(File {
-                    bytes: Rc::new(merge::merge(&original.bytes, &ours.bytes, &theirs.bytes)?),
-                    is_executable: if has_new_mode {
-                        ours.is_executable
-                    } else {
-                        theirs.is_executable
-                    },
-                })
+                let with_mode =
+                    if ours.is_executable == original.is_executable { theirs } else { ours };
+                let bytes = Rc::new(merge(&original.bytes, &ours.bytes, &theirs.bytes)?);
+                Some(File { bytes, ..*with_mode })
             }
             _ => return None,
         };
-        merged.extend(file.map(|file| (name.clone(), file)));
+        match file {
+            Some(file) => merged.insert(name, file),
+            None => merged.remove(&name),
+        };
     }
     Some(merged)
-}
-
-/// Whether `now` has every line that leads from `before` to `after`, and there is such a line.
-pub fn has_lines_of(before: &Tree, after: &Tree, now: &Tree) -> bool {
-    let tallies = tallies(before, after, now);
-    tallies.iter().all(|tally| tally.lost().next().is_none())
-        && !tallies.iter().all(Tally::is_empty)
-}
-
-/// One for each file that `before` or `after` has.
-fn tallies<'a>(before: &'a Tree, after: &'a Tree, now: &'a Tree) -> Vec<Tally<'a>> {
-    let files = BTreeSet::from_iter(before.keys().chain(after.keys()));
-    let tally = |file| Tally::new(bytes(before, file), bytes(after, file), bytes(now, file));
-    files.into_iter().map(tally).collect()
-}
-
-fn bytes<'a>(tree: &'a Tree, file: &Utf8PathBuf) -> &'a [u8] {
-    tree.get(file).map_or(&[], |file| &file.bytes)
 }

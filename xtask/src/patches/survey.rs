@@ -1,178 +1,164 @@
-//! The *survey*: which steps the source has, and what it would take to have the series.
-//!
-//! Files are looked at in *groups*. A group is one file, or the files that renames and copies link,
-//! so the work grows with the patches and an edit of one file has no bearing on the others.
+//! The *survey*: what each group of the source's files holds now.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
+use std::collections::HashSet;
 
-use anyhow::Result;
-use camino::{Utf8Path, Utf8PathBuf};
+use anyhow::{Result, ensure};
+use camino::Utf8PathBuf;
 
-use super::disk::{self, LineEnds};
-use super::infer::{self, Evidence};
+use super::group::{self, Found, Group, Versions};
 use super::record::Record;
-use super::repository::{self, Repository};
 use super::series::Patch;
-use super::stack::Stack;
-use super::step::{Step, Tree};
+use super::source::{Changes, Files, Source};
+use super::stack::{Layer, differing, part_of};
 use super::{Places, Series};
-use crate::ui;
+use crate::host::git::blobs::{Names, Tree};
+use crate::host::{git, interrupt};
 
-#[derive(Default)]
-pub struct Group {
-    pub files: BTreeSet<Utf8PathBuf>,
-    /// The steps of the series.
-    pub wanted: Vec<Rc<Step>>,
-    pub stack: Stack,
-    pub now: Tree,
-    /// A step that looks both applied and not.
-    pub ambiguous: Option<Rc<Step>>,
-}
-
-pub struct Survey {
-    pub groups: Vec<Group>,
+pub struct Survey<'a> {
+    pub places: &'a Places,
+    pub source: &'a Source,
+    pub patches: &'a [Patch],
     pub record: Record,
-    pub repository: Option<Repository>,
-    pub on_disk: Tree,
-    pub line_ends: LineEnds,
-    /// The files that a killed run has not written. The groups have them as if it had.
-    pub unwritten: BTreeSet<Utf8PathBuf>,
-    /// Says so if the source is not at the commit that the series is for.
-    pub other_base: Option<String>,
+    pub changes: Changes,
+    pub files: Files,
+    pub groups: Vec<Surveyed>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Scope {
-    /// LLVM's submodule takes git a second, so it is left out unless a patch touches it.
-    Quick,
-    Everything,
+pub struct Surveyed {
+    pub group: Group,
+    pub versions: Versions,
+    pub found: Found,
 }
 
-impl Survey {
-    pub fn take(places: &Places, patches: &[Patch], scope: Scope) -> Result<Self> {
-        let (source, record) = (&places.source, Record::read(places)?);
-        let wanted: Vec<Rc<Step>> = patches.iter().flat_map(|patch| patch.steps.clone()).collect();
-        let steps = || wanted.iter().chain(&record.stack.steps);
-        let mut groups = into_groups(&wanted, &record);
-
-        let on_disk = disk::read_files(source, groups.iter().flat_map(|group| &group.files))?;
-        let (mut finished, mut unwritten) = (on_disk.clone(), BTreeSet::new());
-        for (name, rewrite) in &record.unfinished {
-            if on_disk.get(name) == rewrite.old.as_ref() {
-                unwritten.insert(name.clone());
-                finished.remove(name);
-                finished.extend(rewrite.new.clone().map(|file| (name.clone(), file)));
-            }
-        }
-        let line_ends = LineEnds::new(&finished, steps());
-        let now = line_ends.to_tree(finished);
-
+impl<'a> Survey<'a> {
+    pub fn take(places: &'a Places, source: &'a Source, patches: &'a [Patch]) -> Result<Self> {
+        let record = Record::read(places)?;
+        // LLVM's submodule takes git a second, so it is left out unless a patch touches it.
         let llvm = Series::Llvm.top();
-        let touches_llvm = places.llvm_patches.is_some()
-            || steps().flat_map(|step| step.files()).any(|file| file.starts_with(llvm));
-        let repository = Repository::open(source, |submodule| {
-            submodule != llvm || touches_llvm || scope == Scope::Everything
+        let parts = patches.iter().flat_map(|patch| &patch.parts).chain(&record.parts);
+        let touches_llvm = parts.flat_map(|part| part.files()).any(|file| file.starts_with(llvm));
+        let mut repositories = source.repositories();
+        repositories.retain(|folder| {
+            !folder.starts_with(llvm) || touches_llvm || places.llvm_patches.is_some()
         });
-        let other_base = places
-            .base
-            .as_ref()
-            .and_then(|base| repository::other_base(source, repository.as_ref(), base));
-        other_base.iter().for_each(ui::warn);
-        let has_moved =
-            repository.as_ref().map(|repository| &repository.commit) != record.commit.as_ref();
+        let changes = source.changes(places, &repositories)?;
+        Self::with_changes(places, source, patches, record, changes, &Names::new())
+    }
 
-        for group in &mut groups {
-            group.now = part(&now, &group.files);
-            group.stack.base = part(&record.stack.base, &group.files);
-            group.stack.patched = part(&record.stack.patched, &group.files);
+    /// Also reads the files `further`, which no patch need touch.
+    pub fn with_changes(
+        places: &'a Places,
+        source: &'a Source,
+        patches: &'a [Patch],
+        record: Record,
+        changes: Changes,
+        further: &Names,
+    ) -> Result<Self> {
+        let groups = group::into_groups(patches, &record, further)?;
+        let names = groups.iter().flat_map(|group| group.files.clone()).collect();
+        let files = source.read(&names, &record.patched)?;
+        Self { places, source, patches, record, changes, files, groups: Vec::new() }
+            .of_groups(groups)
+    }
+
+    /// The survey that there would be with other patches, and with these files changed to `now`.
+    pub fn supposing(&self, patches: &'a [Patch], now: Tree) -> Result<Self> {
+        let groups = group::into_groups(patches, &self.record, &self.names())?;
+        let files = Files { now, ..self.files.clone() };
+        let (record, changes) = (self.record.clone(), self.changes.clone());
+        Self { patches, record, changes, files, groups: Vec::new(), ..*self }.of_groups(groups)
+    }
+
+    fn of_groups(mut self, groups: Vec<Group>) -> Result<Self> {
+        let listed: HashSet<_> = self.patches.iter().map(|patch| &patch.name).collect();
+        let moved = self.moved_files(&groups);
+        for group in groups {
+            interrupt::check()?;
+            let is_in_git =
+                group.files.iter().all(|file| self.source.repository_of(file).is_some());
+            let versions = Versions {
+                now: part_of(&self.files.now, &group.files),
+                committed: is_in_git.then(|| part_of(&self.files.committed, &group.files)),
+                has_moved: !moved.is_disjoint(&group.files),
+            };
+            let found = group.find(&self.record, &versions, &listed)?;
+            self.groups.push(Surveyed { group, versions, found });
         }
-        // The commit is asked only about files for which the record does not answer.
-        let unclear = groups
-            .iter()
-            .filter(|group| group.stack.steps.is_empty() || group.stack.patched != group.now);
-        let unclear = unclear.flat_map(|group| &group.files).collect();
-        let committed = repository
-            .as_ref()
-            .map(|repository| repository.committed(&unclear, &on_disk))
-            .transpose()?;
-        let committed = committed.map(|committed| line_ends.to_tree(committed));
-        for group in &mut groups {
-            let committed = committed.as_ref().map(|committed| part(committed, &group.files));
-            let evidence = Evidence { now: &group.now, committed: committed.as_ref(), has_moved };
-            let recorded = (!group.stack.steps.is_empty()).then(|| group.recorded_stack(&evidence));
-            let found = infer::find_stack(recorded, &group.wanted, &evidence)?;
-            (group.stack, group.ambiguous) = (found.stack, found.ambiguous);
-        }
-        Ok(Self { groups, record, repository, on_disk, line_ends, unwritten, other_base })
+        Ok(self)
+    }
+
+    /// The files that HEAD does not have as the record's commit has them. If that is gone, all of them.
+    fn moved_files(&self, groups: &[Group]) -> Names {
+        let Some(commit) = self.record.commit.as_ref().filter(|_| self.has_moved()) else {
+            return Names::new();
+        };
+        let names = groups.iter().flat_map(|group| group.files.clone()).collect();
+        let then = git::commit(&self.source.folder, commit)
+            .and_then(|commit| self.source.in_commit(&commit, &names).ok());
+        then.map_or(names, |then| differing(&then, &self.files.committed))
+    }
+
+    /// The files that have been read.
+    pub fn names(&self) -> Names {
+        self.groups.iter().flat_map(|own| own.group.files.clone()).collect()
+    }
+
+    pub fn ensure_finished(&self) -> Result<()> {
+        ensure!(
+            self.record.unfinished.is_empty(),
+            "a run that changes the source has not finished: it is still going, or it was killed\nrun {} or {}",
+            self.places.command("apply"),
+            self.places.command("revert")
+        );
+        Ok(())
+    }
+
+    /// Whether the series was last applied on another commit.
+    pub fn has_moved(&self) -> bool {
+        self.record.commit.is_some() && self.record.commit != self.source.commit
+    }
+
+    /// Says so if the source is not at the commit that the series is for.
+    pub fn other_base(&self) -> Option<String> {
+        let base = self.places.base.as_ref()?;
+        let Some(commit) = &self.source.commit else {
+            return Some(format!(
+                "the series is for commit {base}, and the source has no commit to compare with it"
+            ));
+        };
+        let is_there = commit.starts_with(&base.to_lowercase())
+            || git::commit(&self.source.folder, base).as_ref() == Some(commit);
+        (!is_there)
+            .then(|| format!("the series is for commit {base}, but the source is at {commit}"))
     }
 
     /// The files that are not as the commit and the applied patches make them.
-    pub fn edits(&self) -> BTreeSet<&Utf8PathBuf> {
-        let mut edits: BTreeSet<_> =
-            self.repository.iter().flat_map(|repository| repository.changed.keys()).collect();
-        for group in &self.groups {
-            for file in &group.files {
-                if group.now.get(file) != group.stack.patched.get(file) {
-                    edits.insert(file);
-                } else if !group.stack.steps.is_empty() || self.unwritten.contains(file) {
-                    edits.remove(file);
-                }
-            }
+    pub fn edits(&self) -> Names {
+        let changed = self.changes.iter().filter(|(_, change)| change.is_edit());
+        let mut edits: Names = changed.map(|(name, _)| name.clone()).collect();
+        for own in &self.groups {
+            own.group.files.iter().for_each(|file| _ = edits.remove(file));
+            let is_edit =
+                |file: &Utf8PathBuf| !self.places.is_built(file) || !own.group.wanted.is_empty();
+            edits.extend(own.edits().into_iter().filter(is_edit));
         }
         edits
     }
 }
 
-impl Group {
-    /// A new rename may have brought in a file that the record does not know.
-    fn recorded_stack(&self, evidence: &Evidence<'_>) -> Stack {
-        let mut stack = self.stack.clone();
-        let is_recorded = |file: &Utf8Path| {
-            self.stack.steps.iter().any(|step| step.files().any(|own| own == file))
-        };
-        for (name, file) in
-            evidence.committed.unwrap_or(evidence.now).iter().filter(|(name, _)| !is_recorded(name))
-        {
-            stack.base.insert(name.clone(), file.clone());
-            stack.patched.insert(name.clone(), file.clone());
-        }
-        stack
+impl Surveyed {
+    /// The files without any patch or edit, as far as they are known.
+    pub fn clean(&self) -> &Tree {
+        self.versions.committed.as_ref().unwrap_or(&self.found.stack.base)
     }
-}
 
-pub fn part(tree: &Tree, names: &BTreeSet<Utf8PathBuf>) -> Tree {
-    names.iter().filter_map(|name| Some((name.clone(), tree.get(name)?.clone()))).collect()
-}
-
-/// Each group gets its files, and its steps of the series and of the record.
-fn into_groups(wanted: &[Rc<Step>], record: &Record) -> Vec<Group> {
-    // Linked files point to one another, and all in the end to the one that names their group.
-    let mut links = HashMap::<&Utf8PathBuf, &Utf8PathBuf>::new();
-    fn leader<'a>(
-        links: &HashMap<&'a Utf8PathBuf, &'a Utf8PathBuf>,
-        file: &'a Utf8PathBuf,
-    ) -> &'a Utf8PathBuf {
-        std::iter::successors(Some(file), |file| links.get(file).copied()).last().unwrap_or(file)
-    }
-    for step in wanted.iter().chain(&record.stack.steps) {
-        if let Some((old, new)) = step.old.as_ref().zip(step.new.as_ref()) {
-            let (old, new) = (leader(&links, old), leader(&links, new));
-            if old != new {
-                links.insert(new, old);
-            }
+    pub fn edits(&self) -> Names {
+        let stack = &self.found.stack;
+        let mut edits =
+            &differing(stack.top(), &self.versions.now) | &differing(self.clean(), &stack.base);
+        for Layer { before, after, .. } in stack.layers.iter().filter(|layer| !layer.is_ours()) {
+            edits.extend(differing(before, after));
         }
+        edits
     }
-    let mut groups = BTreeMap::<&Utf8PathBuf, Group>::new();
-    let recorded = record.stack.steps.iter().map(|step| (step, false));
-    for (step, is_wanted) in wanted.iter().map(|step| (step, true)).chain(recorded) {
-        let Some(file) = step.files().next() else { continue };
-        let group = groups.entry(leader(&links, file)).or_default();
-        group.files.extend(step.files().cloned());
-        (if is_wanted { &mut group.wanted } else { &mut group.stack.steps }).push(step.clone());
-    }
-    for file in record.unfinished.keys() {
-        groups.entry(leader(&links, file)).or_default().files.insert(file.clone());
-    }
-    groups.into_values().collect()
 }

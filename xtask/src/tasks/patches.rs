@@ -4,27 +4,36 @@ use serde::Serialize;
 
 use super::UsageError;
 use super::capture_runtime::CaptureFlags;
-use crate::host::project;
+use crate::host::{os, paths, project};
 use crate::patches::save::{self, Saved};
-use crate::patches::{self, Goal, State, Status};
+use crate::patches::{self, Goal, PatchStatus, Places, Scope, State, Status};
 use crate::ui::{self, Report};
 
-/// Show, apply or revert the series of patches, or save your edits to it
+/// Show, apply or revert the series of patches, save your edits to it, or move it to a new upstream
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  cargo xtask patches apply\n  cargo xtask patches save 0020-faster-blur.patch --dry-run"
+    after_help = "Examples:\n  cargo xtask patches apply\n  cargo xtask patches save 0020-faster-blur.patch --dry-run\n  cargo xtask patches rebase origin/master"
 )]
 pub struct Patches {
     action: Action,
-    /// For `save`: the patch to make, or to fold the edits into
-    #[arg(required_if_eq("action", "save"))]
-    file: Option<Utf8PathBuf>,
+    /// For `save`: the patch to make, or to fold the edits into. For `rebase`: the commit
+    #[arg(required_if_eq("action", "save"), value_name = "FILE|COMMIT")]
+    operand: Option<String>,
+    /// For `save`: take only the edits of these files and folders
+    #[arg(last = true, value_name = "PATH")]
+    paths: Vec<Utf8PathBuf>,
+    /// For `save`: the prose of a new patch
+    #[arg(long, value_name = "TEXT")]
+    message: Option<String>,
     /// For `save`: show the patch, and write nothing
-    #[arg(long, requires = "file")]
+    #[arg(long)]
     dry_run: bool,
-    /// The ZLUDA source [default: external/ZLUDA]
+    /// The source [default: external/ZLUDA]
     #[arg(long, value_name = "DIR")]
     source: Option<Utf8PathBuf>,
+    /// The series of another repository, which --source names. xtask.toml is then not read
+    #[arg(long, value_name = "DIR", requires = "source")]
+    patches: Option<Utf8PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
@@ -36,7 +45,7 @@ enum Action {
     Apply,
     /// Take off those that are applied
     Revert,
-    /// Try the series without touching the source; exit 1 on a conflict
+    /// Try the series on the source and on a clean checkout, touching neither; exit 1 on a conflict
     Check,
     /// Keep your edits of the source as a patch
     Save,
@@ -52,118 +61,185 @@ pub struct Outcome {
     /// The patches that this run applied or took off.
     changed: Vec<String>,
     #[serde(flatten)]
-    saved: Option<Saved>,
-    /// How many of the changed ones have left the series.
-    #[serde(skip)]
-    dropped: usize,
+    done: Done,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Done {
+    Looked {},
+    Moved {
+        /// How many of the changed patches have left the series.
+        #[serde(skip)]
+        dropped: usize,
+    },
+    Saved(Saved),
 }
 
 impl Patches {
     pub fn run(self, root: Option<&Utf8Path>) -> Result<Outcome> {
-        if self.file.is_some() && self.action != Action::Save {
-            return Err(UsageError(
-                "only `patches save` takes a file\nthe other actions work on the whole series",
-            )
-            .into());
-        }
-        let flags = CaptureFlags { source: self.source, ..CaptureFlags::default() };
-        let places = flags.settings(project::require_root(root)?)?.patches;
+        self.check_usage()?;
+        let (action, places) = (self.action, self.places(root)?);
         places.check_folders()?;
-        let saved = self.file.map(|file| save::save(&places, &file, self.dry_run)).transpose()?;
-        let (mut status, reached) = match self.action {
-            Action::Apply => (patches::bring_to(&places, Goal::Series)?, Some(State::Applied)),
-            Action::Revert => (patches::bring_to(&places, Goal::NoPatches)?, Some(State::Pending)),
-            _ => (patches::status(&places)?, None),
-        };
-        let (mut changed, mut dropped) = (Vec::new(), 0);
-        if let Some(reached) = reached {
-            changed.extend(
-                status
-                    .patches
-                    .iter()
-                    .filter(|patch| patch.state != reached)
-                    .map(|patch| patch.name.name.clone()),
-            );
-            dropped = status.patches.extract_if(.., |patch| patch.state == State::Removed).count();
-            for patch in &mut status.patches {
-                (patch.state, patch.applied_sha256) = (reached, None);
-                patch.overwritten &= reached == State::Applied;
+        let done = match action {
+            Action::Apply => return Outcome::of_move(action, places, Goal::Series),
+            Action::Revert => return Outcome::of_move(action, places, Goal::NoPatches),
+            Action::Status | Action::Check => Done::Looked {},
+            Action::Save => {
+                let patch = self.operand.unwrap_or_default().into();
+                let request = save::Request {
+                    patch,
+                    paths: self.paths,
+                    message: self.message,
+                    dry_run: self.dry_run,
+                };
+                Done::Saved(save::save(&places, &request)?)
             }
-        } else if status.patches.is_empty() && saved.is_none() {
+        };
+        let scope =
+            if action == Action::Check { Scope::SourceAndCleanCheckout } else { Scope::Source };
+        let status = patches::status(&places, scope)?;
+        if status.patches.is_empty() && matches!(done, Done::Looked {}) {
             ui::warn(format!("there is no patch in `{}`", places.patches));
         }
-        Ok(Outcome { action: self.action, source: places.source, status, changed, saved, dropped })
+        Ok(Outcome { action, source: places.source, status, changed: Vec::new(), done })
+    }
+
+    fn check_usage(&self) -> Result<(), UsageError> {
+        let is_for_save = !self.paths.is_empty() || self.message.is_some() || self.dry_run;
+        let mistake = match self.action {
+            action if is_for_save && action != Action::Save => {
+                "only `patches save` takes paths, --message and --dry-run"
+            }
+            Action::Save => return Ok(()),
+            _ if self.operand.is_some() => {
+                "only `patches save` takes a file\nthe other actions work on the whole series"
+            }
+            _ => return Ok(()),
+        };
+        Err(UsageError(mistake))
+    }
+
+    fn places(&self, root: Option<&Utf8Path>) -> Result<Places> {
+        let given = [("patches", &self.patches), ("source", &self.source)];
+        let flag = |(name, folder): (&str, &Option<Utf8PathBuf>)| {
+            Some(format!(" --{name} {}", os::quote(folder.as_ref()?.as_str())))
+        };
+        let flags = given.into_iter().filter_map(flag).collect();
+        let places = match (&self.patches, &self.source) {
+            (Some(patches), Some(source)) => Places {
+                root: project::find_root(root)?.map_or_else(|| paths::resolve(".".into()), Ok)?,
+                source: paths::resolve(source)?,
+                patches: paths::absolute(patches)?,
+                ..Places::default()
+            },
+            _ => {
+                let given = CaptureFlags { source: self.source.clone(), ..CaptureFlags::default() };
+                given.settings(project::require_root(root)?)?.patches
+            }
+        };
+        Ok(Places { flags, ..places })
     }
 }
 
 impl Outcome {
+    fn of_move(action: Action, places: Places, goal: Goal) -> Result<Self> {
+        let mut status = patches::bring_to(&places, goal)?;
+        let reached = if goal == Goal::Series { State::Applied } else { State::Pending };
+        let has_changed = |patch: &&PatchStatus| patch.state != reached && !patch.committed;
+        let changed = status
+            .patches
+            .iter()
+            .filter(has_changed)
+            .map(|patch| patch.name.name.clone())
+            .collect();
+        let dropped = status.patches.extract_if(.., |patch| patch.state == State::Removed).count();
+        for patch in status.patches.iter_mut().filter(|patch| !patch.committed) {
+            patch.state = reached;
+            patch.applied_sha256 = None;
+            patch.overwritten &= reached == State::Applied;
+        }
+        Ok(Self { action, source: places.source, status, changed, done: Done::Moved { dropped } })
+    }
+
     fn count(&self, state: State) -> usize {
         self.status.patches.iter().filter(|patch| patch.state == state).count()
     }
 
-    fn summary(&self) -> String {
-        let (changed, all) = (self.changed.len() - self.dropped, self.status.patches.len());
-        let some = |count: usize, words: &str| {
-            if count == 0 { String::new() } else { format!(", {count} {words}") }
-        };
-        let dropped = some(self.dropped, "taken off that left the series");
-        match self.action {
-            Action::Apply | Action::Revert if self.changed.is_empty() => "nothing to do".into(),
-            Action::Apply => format!("applied {changed} of {all}{dropped}"),
-            Action::Revert => format!("reverted {changed} of {all}{dropped}"),
-            _ => format!(
-                "{} applied, {} pending, {} in conflict{}{}",
-                self.count(State::Applied),
-                self.count(State::Pending),
-                self.count(State::Conflict),
-                some(self.count(State::Revised), "revised"),
-                some(self.count(State::Removed), "removed"),
-            ),
-        }
+    fn listing(&self) -> String {
+        let edits = self.status.edits.iter().map(|file| format!("edited    {file}\n"));
+        self.status.patches.iter().map(line_of).chain(edits).collect()
     }
+
+    fn text_of_save(&self, saved: &Saved) -> String {
+        let Saved { file, folded, files, new_files, left_out, refreshed, diff, dry_run } = saved;
+        let mut text = if *dry_run { format!("{diff}\n") } else { String::new() };
+        for file in files {
+            text += &format!(
+                "{:8}  {file}\n",
+                if new_files.contains(file) { "new file" } else { "edited" }
+            );
+        }
+        text.extend(left_out.iter().map(|(file, why)| format!("left out  {file} ({why})\n")));
+        text.extend(refreshed.iter().map(|patch| format!("refreshed {patch}\n")));
+        let verb = if *folded { "folded into" } else { "saved as" };
+        let what = match files.len() {
+            0 => format!("{file} written anew from your files"),
+            count => format!("{} {verb} {file}", ui::count(count, "edited file")),
+        };
+        if *dry_run {
+            return format!("{text}dry run: nothing was written; otherwise {what}");
+        }
+        let unapplied = self.status.patches.iter().filter(|patch| patch.state != State::Applied);
+        format!("{text}{what}\n{}", String::from_iter(unapplied.map(line_of)))
+    }
+
+}
+
+fn line_of(patch: &PatchStatus) -> String {
+    let state = match patch.state {
+        State::Applied | State::Edited => "applied",
+        State::Pending => "pending",
+        State::Revised => "revised",
+        State::Removed => "removed",
+        State::Conflict => "conflict",
+    };
+    let note = match &patch.conflict {
+        Some(why) => format!(": {}", ui::hanging(why)),
+        None if patch.committed => " (the source's commit already has it)".into(),
+        None if patch.overwritten => " (you have edited some of its lines)".into(),
+        None => String::new(),
+    };
+    format!("{state:8}  {}{note}\n", patch.name)
+}
+
+/// Nothing for a count of 0.
+fn also(count: usize, words: &str) -> String {
+    if count == 0 { String::new() } else { format!(", {count} {words}") }
 }
 
 impl Report for Outcome {
     fn text(&self) -> String {
-        if let Some(Saved { file, folded, files, new_files, diff, dry_run }) = &self.saved {
-            let taken: String = files
-                .iter()
-                .map(|file| {
-                    format!(
-                        "{:8}  {file}\n",
-                        if new_files.contains(file) { "new file" } else { "edited" }
-                    )
-                })
-                .collect();
-            let what = format!(
-                "{} {} {file}",
-                ui::count(files.len(), "edited file"),
-                if *folded { "folded into" } else { "saved as" }
-            );
-            return if *dry_run {
-                format!("{diff}\n{taken}dry run: nothing was written; otherwise {what}")
-            } else {
-                format!("{taken}{what}")
-            };
-        }
-        let mut text = String::new();
-        for patch in &self.status.patches {
-            let state = match patch.state {
-                State::Applied | State::Edited => "applied",
-                State::Pending => "pending",
-                State::Revised => "revised",
-                State::Removed => "removed",
-                State::Conflict => "conflict",
-            };
-            let note = match &patch.conflict {
-                Some(why) => format!(": {}", ui::hanging(why)),
-                None if patch.overwritten => " (you have edited some of its lines)".into(),
-                None => String::new(),
-            };
-            text += &format!("{state:8}  {}{note}\n", patch.name);
-        }
-        text.extend(self.status.edits.iter().map(|file| format!("edited    {file}\n")));
-        text + &self.summary()
+        let summary = match &self.done {
+            Done::Saved(saved) => return self.text_of_save(saved),
+            Done::Moved { .. } if self.changed.is_empty() => "nothing to do".into(),
+            Done::Moved { dropped } => format!(
+                "{} {} of {}{}",
+                if self.action == Action::Apply { "applied" } else { "reverted" },
+                self.changed.len() - dropped,
+                self.status.patches.len(),
+                also(*dropped, "taken off that left the series")
+            ),
+            Done::Looked {} => format!(
+                "{} applied, {} pending, {} in conflict{}{}",
+                self.count(State::Applied),
+                self.count(State::Pending),
+                self.count(State::Conflict),
+                also(self.count(State::Revised), "revised"),
+                also(self.count(State::Removed), "removed"),
+            ),
+        };
+        self.listing() + &summary
     }
 
     fn succeeded(&self) -> bool {

@@ -40,12 +40,12 @@ fn everyday_changes_rebuild_just_what_plain_cargo_does() {
         }),
         ("", &|| s.append("xtask.toml", "[env]\nCPATH = '/nowhere'\n")),
         ("zluda", &|| s.append(LIB_RS, "// more\n")),
-        ("zluda", &|| git("commit -qam more")),
         ("ptx zluda", &|| s.append(&in_source("ptx/lib/zluda_ptx_impl.bc"), "more")),
         ("zluda", &|| {
             s.run("patches revert").ok();
             s.run("patches apply").ok();
         }),
+        ("zluda", &|| git("commit -qam more")),
     ];
     for (expected, change) in changes {
         change();

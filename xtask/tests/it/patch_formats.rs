@@ -157,3 +157,52 @@ fn whole(text: &str) -> String {
     let end = if text.ends_with('\n') { "" } else { "\\ No newline at end of file\n" };
     format!("@@ -1 +1,{} @@\n-start\n{added}{end}", text.lines().count())
 }
+
+#[test]
+fn takes_what_git_and_patch_take() {
+    let rename = |from: &str, to: &str| {
+        format!(
+            "diff --git a/{from} b/{to}\nsimilarity index 100%\nrename from {from}\nrename to {to}\n"
+        )
+    };
+    let hunk = |line: usize, text: &str| {
+        replacing("a", line, text).split_once("b/a\n").unwrap().1.to_string()
+    };
+    let twice = numbers() + &numbers();
+    for (patch, a, b) in [
+        (rename("a", "b") + &rename("b", "a"), numbers(), twice.clone()),
+        (
+            format!("--- a/a\n+++ b/a\n{}{}", hunk(15, "fifteen"), hunk(5, "five")),
+            twice.replacen("line 5", "five", 1).replacen("line 15", "fifteen", 1),
+            numbers(),
+        ),
+        (
+            format!("--- a\n+++ copy\n{}", hunk(5, "five")),
+            twice.replacen("line 5", "five", 1),
+            numbers(),
+        ),
+    ] {
+        let s = Sandbox::unpatched();
+        s.write("src/a", &twice);
+        s.commit("src");
+        s.write("zluda-patches/1.patch", &patch);
+        s.run("patches apply").ok();
+        assert_eq!(
+            (s.read("src/a"), s.read("src/b"), s.status()),
+            (a, b, "applied".into()),
+            "{patch}"
+        );
+        s.run("patches revert").ok();
+        assert_eq!(s.git("-C src status --porcelain"), "");
+    }
+}
+
+#[test]
+fn a_sparse_checkout_is_not_blamed_on_the_patch() {
+    let s = Sandbox::unpatched();
+    s.write("src/docs/d", numbers());
+    s.commit("src");
+    s.git("-C src sparse-checkout set other");
+    s.write("zluda-patches/1.patch", replacing("docs/d", 5, "five"));
+    s.refuses("patches apply", &["a sparse checkout leaves out docs/d"]);
+}

@@ -134,7 +134,7 @@ fn without_a_record_another_version_of_a_patch_is_never_applied() {
         s.remove(if s.exists("build") { "build" } else { "src/.git/xtask-patches" });
         assert_eq!(s.status(), "applied applied applied");
         s.edit("zluda-patches/3.patch", "two", "TWO");
-        s.refuses("patches apply", &["3.patch", "new exists already"]);
+        s.refuses("patches apply", &["3.patch", "your edit of new"]);
     });
 }
 
@@ -198,4 +198,133 @@ fn a_rerun_finishes_a_killed_apply_and_leaves_no_litter() {
         assert_eq!(&s.files(), expected);
         s.run("patches revert").ok();
     }
+}
+
+/// A committed source with these patches applied.
+fn applied_in_git(patches: &[String]) -> Sandbox {
+    let s = Sandbox::unpatched();
+    s.commit("src");
+    for (number, patch) in (1..).zip(patches) {
+        s.write(&format!("zluda-patches/{number}.patch"), patch);
+    }
+    s.run("patches apply").ok();
+    s
+}
+
+#[test]
+fn after_a_checkout_no_edit_makes_a_patch_look_applied() {
+    let s = applied_in_git(&[replacing("a", 5, "five"), replacing("a", 15, "fifteen")]);
+    s.git("-C src checkout -q .");
+    s.append("src/a", "line 4\nfive\nline 6\nfifteen\n");
+    assert_eq!(s.status(), "pending pending +a");
+    s.write("src/a", numbers().replace("line 5", "mine"));
+    assert_eq!(s.status(), "conflict pending +a");
+    s.refuses("patches save 3.patch", &["1.patch is in conflict"]);
+}
+
+#[test]
+fn a_patch_stays_applied_while_no_whole_hunk_is_undone() {
+    let near = "--- a/a\n+++ b/a\n@@ -4,5 +4,6 @@\n line 4\n-line 5\n+five\n line 6\n line 7\n+added\n line 8\n";
+    let s = applied_in_git(&[near.into()]);
+    let patched = s.read("src/a");
+    let function = "line 3\nline 4\nfive\nline 6\nline 7\nadded\nline 8\nline 9\n";
+    let without = patched.replace(function, "");
+    for edited in [patched.replace("added\n", ""), without.clone() + function, without] {
+        s.write("src/a", &edited);
+        assert_eq!(s.status(), "applied +a", "{edited}");
+        s.run("patches apply").ok().says(&["nothing to do"]);
+    }
+}
+
+#[test]
+fn an_earlier_version_from_a_stash_is_revised() {
+    let s = applied_in_git(&[replacing("a", 5, "first")]);
+    s.append("src/a", "mine\n");
+    s.git("-C src stash -q");
+    for version in ["second", "third"] {
+        s.write("zluda-patches/1.patch", replacing("a", 5, version));
+        s.run("patches apply").ok();
+    }
+    s.run("patches revert").ok();
+    s.git("-C src stash pop -q");
+    assert_eq!(s.status(), "revised +a");
+    s.run("patches apply").ok();
+    assert_eq!(s.read("src/a"), numbers().replace("line 5", "third") + "mine\n");
+}
+
+#[test]
+fn what_the_commit_has_is_never_taken_off() {
+    for has_record in [true, false] {
+        let s = applied_in_git(&[replacing("a", 5, "five")]);
+        s.commit("src");
+        if !has_record {
+            s.remove("src/.git/xtask-patches");
+        }
+        s.write("zluda-patches/2.patch", replacing("a", 15, "fifteen"));
+        s.run("patches apply").ok().says(&["1.patch (the source's commit already has it)"]);
+        assert_eq!(s.run("patches check --json").ok().json()["patches"][0]["committed"], true);
+        assert_eq!(
+            s.run("patches revert --json").ok().json()["changed"],
+            serde_json::json!(["2.patch"])
+        );
+        assert_eq!(s.git("-C src status --porcelain"), "");
+        s.remove("zluda-patches/1.patch");
+        s.run("patches apply").ok();
+        assert_eq!(
+            s.read("src/a"),
+            numbers().replace("line 5", "five").replace("line 15", "fifteen")
+        );
+    }
+}
+
+#[test]
+fn check_fails_where_only_this_source_can_hold_the_series() {
+    let s = applied_in_git(&[replacing("a", 5, "five")]);
+    // As after `git stash; git pull; git stash pop`.
+    s.write("src/a", numbers().replace("line 4", "upstream"));
+    s.commit("src");
+    s.edit("src/a", "line 5", "five");
+    s.run("patches apply").ok().says(&["nothing to do"]);
+    assert_eq!(s.status(), "applied");
+    s.refuses("patches check", &["on a clean checkout", "patches save 1.patch"]);
+    s.run("patches save 1.patch").ok();
+    s.run("patches check").ok();
+    s.set("base", "HEAD~");
+    s.refuses("patches check", &["on a clean checkout of `base`"]);
+    s.write("xtask.toml", "source = 'src'\nbase = 'unfetched'\n");
+    s.refuses("patches check", &["does not have", "git fetch"]);
+}
+
+#[test]
+fn a_patch_of_files_that_are_in_no_commit_applies_and_reverts() {
+    let s = Sandbox::unpatched();
+    s.commit("src");
+    s.write("src/by-hand", numbers());
+    s.edit("src/a", "line 4", "by hand");
+    let original = s.files();
+    let patch =
+        replacing("by-hand", 5, "five") + &replacing("a", 5, "five").replace("line 4", "by hand");
+    s.write("zluda-patches/1.patch", patch);
+    s.run("patches apply").ok();
+    s.edit("src/by-hand", "line 6", "mine");
+    assert_eq!(s.status(), "applied +a +by-hand");
+    s.edit("src/by-hand", "mine", "line 6");
+    s.remove("src/.git/xtask-patches");
+    s.run("patches check").fails(&["on a clean checkout"]);
+    s.run("patches revert").ok();
+    assert_eq!(s.files(), original);
+}
+
+#[test]
+fn revert_restores_the_bitcode_that_was_built_for_the_series() {
+    let s = Sandbox::unpatched();
+    s.write("src/ptx/lib/helpers.bc", "BC\0upstream");
+    s.commit("src");
+    s.append("xtask.toml", "bitcode = ['make']\n");
+    s.write("zluda-patches/1.patch", replacing("a", 5, "five"));
+    s.run("patches apply").ok();
+    s.write("src/ptx/lib/helpers.bc", "BC\0patched");
+    assert_eq!(s.status(), "applied");
+    s.run("patches revert").ok();
+    assert_eq!(s.git("-C src status --porcelain"), "");
 }

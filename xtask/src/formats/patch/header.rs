@@ -36,8 +36,10 @@ fn read_plain(old: &str, new: &str) -> Result<Change> {
     let ((old, is_new), (new, is_deleted)) = (read(old)?, read(new)?);
     let has_prefixes = old.split('/').next() != new.split('/').next();
     // One of the two may be a backup, such as `a.c.orig`.
-    let name = if new == "/dev/null" || new.starts_with(&old) { old } else { new };
+    let (name, other) =
+        if new == "/dev/null" || new.starts_with(&old) { (old, new) } else { (new, old) };
     Ok(Change {
+        other_name: (!is_new && !is_deleted).then_some(other),
         old: (!is_new || is_deleted).then(|| name.clone()),
         new: (!is_deleted || is_new).then_some(name),
         has_prefixes,

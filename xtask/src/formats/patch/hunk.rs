@@ -27,7 +27,8 @@ pub struct Hunk {
     new: Side,
     pub added: usize,
     pub removed: usize,
-    trailing_context: usize,
+    leading_context: usize,
+    pub trailing_context: usize,
 }
 
 const WRONG_COUNTS: &str = "its line counts are wrong, as after an edit by hand\nexport the patch again, or mend it with `recountdiff`";
@@ -66,6 +67,7 @@ impl Hunk {
             hunk.new.lines.extend((mark != b'-').then(|| line.to_vec()));
             hunk.added += usize::from(mark == b'+');
             hunk.removed += usize::from(mark == b'-');
+            hunk.leading_context += usize::from(hunk.added + hunk.removed == 0);
             hunk.trailing_context = if mark == b' ' { hunk.trailing_context + 1 } else { 0 };
         }
         let is_whole = (hunk.old.lines.len(), hunk.new.lines.len()) == (old_count, new_count);
@@ -79,6 +81,11 @@ impl Hunk {
 
     pub fn has_no_context(&self) -> bool {
         self.old.lines.len() == self.removed
+    }
+
+    /// It has context only below, though it is not at the file's top. So it also fits its own result.
+    pub fn is_one_sided(&self) -> bool {
+        self.leading_context == 0 && self.trailing_context > 0 && self.old.start > 1
     }
 
     pub fn starts_from_nothing(&self) -> bool {
@@ -110,26 +117,30 @@ fn goes_on(rest: &[&[u8]]) -> bool {
 
 pub struct Placed {
     pub text: Vec<u8>,
-    /// How many lines below their stated places the hunks were found, in all.
-    pub offset: i64,
+    /// How many lines from their stated places the hunks were found, in all.
+    pub offset: usize,
+    /// Some hunk's context, around other lines, is nearer to its stated place than where it went.
+    pub has_passed_a_twin: bool,
 }
 
 /// Fails with the first hunk that has no place, and the line that it states.
 pub fn apply<'a>(
-    hunks: &'a [Hunk],
+    hunks: impl IntoIterator<Item = &'a Hunk>,
     text: &[u8],
     direction: Direction,
 ) -> Result<Placed, (&'a Hunk, usize)> {
-    let lines = lines(text);
-    let mut placed = Placed { text: Vec::with_capacity(text.len()), offset: 0 };
-    let mut done = 0;
+    let mut lines = lines(text);
+    // Like git, we let no hunk match what another one has written.
+    let mut is_written = vec![false; lines.len()];
+    let original_length = lines.len();
+    let (mut offset, mut has_passed_a_twin) = (0, false);
     for hunk in hunks {
-        let (from, to) = if direction == Direction::Forward {
-            (&hunk.old, &hunk.new)
-        } else {
-            (&hunk.new, &hunk.old)
+        let (from, to) = match direction {
+            Direction::Forward => (&hunk.old, &hunk.new),
+            Direction::Reverse => (&hunk.new, &hunk.old),
         };
-        let stated = if from.lines.is_empty() { from.start } else { from.start.saturating_sub(1) };
+        let first = if from.lines.is_empty() { from.start } else { from.start.saturating_sub(1) };
+        let stated = (first + lines.len()).saturating_sub(original_length);
         let fits = |at: &usize| {
             let end = at + from.lines.len();
             let is_anchored = match hunk.has_no_context() {
@@ -145,19 +156,29 @@ pub fn apply<'a>(
                 }
             };
             is_anchored
-                && *at >= done
                 && lines.get(*at..end).is_some_and(|found| found == from.lines)
+                && !is_written[*at..end].contains(&true)
         };
-        let near = stated.min(lines.len());
+        let near = to.start.saturating_sub(1).min(lines.len());
         let mut places = (0..=lines.len())
             .flat_map(|distance| [Some(near + distance), near.checked_sub(distance)])
             .flatten();
         let at = places.find(fits).ok_or((hunk, from.start))?;
-        placed.text.extend(lines[done..at].concat());
-        placed.text.extend(to.lines.concat());
-        placed.offset += at as i64 - stated as i64;
-        done = at + from.lines.len();
+        let distance = at.abs_diff(near);
+        let is_nearer = |context: &[Vec<u8>], stated: usize| {
+            let mut starts = (stated + 1).saturating_sub(distance)..stated + distance;
+            starts.any(|start| {
+                lines.get(start..start + context.len()).is_some_and(|found| found == context)
+            })
+        };
+        let below = from.lines.len() - hunk.trailing_context;
+        has_passed_a_twin |= hunk.leading_context > 0
+            && is_nearer(&from.lines[..hunk.leading_context], near)
+            && is_nearer(&from.lines[below..], near + below);
+        let replaced = at..at + from.lines.len();
+        lines.splice(replaced.clone(), to.lines.iter().map(Vec::as_slice));
+        is_written.splice(replaced, to.lines.iter().map(|_| true));
+        offset += distance;
     }
-    placed.text.extend(lines[done..].concat());
-    Ok(placed)
+    Ok(Placed { text: lines.concat(), offset, has_passed_a_twin })
 }

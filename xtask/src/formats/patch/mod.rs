@@ -19,6 +19,8 @@ pub struct Change {
     /// The file before and after, as the patch spells it. `None` where there is no such file.
     pub old: Option<String>,
     pub new: Option<String>,
+    /// The file with which `diff -u` compared it, if that may be the one to change.
+    pub other_name: Option<String>,
     /// The old file stays.
     pub is_copy: bool,
     /// Git's paths start at the top. Those of `diff -u` may start with a folder too many.

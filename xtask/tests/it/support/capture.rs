@@ -58,7 +58,7 @@ impl Sandbox {
         sandbox
     }
 
-    /// A committed source with ZLUDA's shape, in which each package adds a 0 to the marker's size.
+    /// A source with ZLUDA's shape, committed but for the marker, in which each package adds a 0 to the marker's size.
     #[cfg(unix)]
     pub fn shaped() -> Self {
         let s = Self::project();
@@ -66,9 +66,9 @@ impl Sandbox {
         let sum = "size as i32 + ptx::NUMBER + solver_sys::number() + zluda_macros::number!() + 0";
         s.edit(REPLAY, "size as i32", sum);
         s.command("cargo", "generate-lockfile --offline").current_dir(s.path(SOURCE)).run().ok();
-        for step in ["init -q", "add -A", "commit -qm base"] {
-            s.git(&format!("-C {SOURCE} {step}"));
-        }
+        s.edit(REPLAY, MARKER_ARM, "");
+        s.commit(SOURCE);
+        s.add_marker();
         s.prebuild_llvm(7);
         s
     }

@@ -2,6 +2,10 @@
 //!
 //! Write the command with `cmd!` in the [`shell`] of that folder, and run it with [`read`].
 
+pub mod blobs;
+pub mod compare;
+pub mod switch;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
@@ -12,7 +16,8 @@ use super::process::{self, Output};
 use super::{files, programs};
 
 /// A git hook or alias leaves these set for its own repository.
-const LEAKED: [&str; 6] = [
+const LEAKED: [&str; 7] = [
+    "GIT_DIFF_OPTS",
     "GIT_INDEX_FILE",
     "GIT_OBJECT_DIRECTORY",
     "GIT_COMMON_DIR",
@@ -30,6 +35,7 @@ pub fn shell(folder: &Utf8Path) -> Result<Shell> {
     sh.set_var("GIT_DIR", folder.join(".git"));
     sh.set_var("GIT_WORK_TREE", folder);
     sh.set_var("GIT_OPTIONAL_LOCKS", "0");
+    sh.set_var("GIT_LITERAL_PATHSPECS", "1");
     sh.set_var("LC_ALL", "C");
     Ok(sh)
 }
@@ -44,9 +50,14 @@ pub fn output(command: Cmd<'_>) -> Result<Output> {
     process::output(without_leaks(command), process::SHORT)
 }
 
-/// Like `read`, with another index than the repository's own.
-pub fn read_with_index(command: Cmd<'_>, index: &Utf8Path) -> Result<String> {
-    process::read(without_leaks(command).env("GIT_INDEX_FILE", index))
+/// Where git keeps `name`, such as `index`, for a repository, a submodule or a further work tree.
+pub fn own_path(repository: &Utf8Path, name: &str) -> Result<Utf8PathBuf> {
+    let usual = repository.join(".git");
+    if usual.is_dir() {
+        return Ok(usual.join(name));
+    }
+    let sh = shell(repository)?;
+    Ok(repository.join(read(cmd!(sh, "git rev-parse --git-path {name}"))?))
 }
 
 /// The commit that `name` stands for, if `repository` is one and has it.
