@@ -12,6 +12,7 @@ mod edition;
 mod group;
 mod plan;
 mod presence;
+pub mod rebase;
 mod record;
 pub mod save;
 mod series;

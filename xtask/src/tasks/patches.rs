@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::UsageError;
 use super::capture_runtime::CaptureFlags;
 use crate::host::{os, paths, project};
+use crate::patches::rebase::{self, Rebased};
 use crate::patches::save::{self, Saved};
 use crate::patches::{self, Goal, PatchStatus, Places, Scope, State, Status};
 use crate::ui::{self, Report};
@@ -28,6 +29,12 @@ pub struct Patches {
     /// For `save`: show the patch, and write nothing
     #[arg(long)]
     dry_run: bool,
+    /// For `rebase`: go on, with the conflict resolved as your files are now
+    #[arg(long = "continue", conflicts_with_all = ["operand", "abort"])]
+    resume: bool,
+    /// For `rebase`: give up, and restore the source and the series
+    #[arg(long, conflicts_with = "operand")]
+    abort: bool,
     /// The source [default: external/ZLUDA]
     #[arg(long, value_name = "DIR")]
     source: Option<Utf8PathBuf>,
@@ -49,6 +56,8 @@ enum Action {
     Check,
     /// Keep your edits of the source as a patch
     Save,
+    /// Move the source and the series to another commit
+    Rebase,
 }
 
 #[derive(Serialize)]
@@ -74,6 +83,7 @@ enum Done {
         dropped: usize,
     },
     Saved(Saved),
+    Rebased(Rebased),
 }
 
 impl Patches {
@@ -95,7 +105,18 @@ impl Patches {
                 };
                 Done::Saved(save::save(&places, &request)?)
             }
+            Action::Rebase => {
+                let request = match self.operand {
+                    Some(commit) => rebase::Request::Onto(commit),
+                    None if self.abort => rebase::Request::Abort,
+                    None => rebase::Request::Continue,
+                };
+                Done::Rebased(rebase::rebase(&places, &request)?)
+            }
         };
+        // A rebase has changed `base`.
+        let places =
+            if action == Action::Rebase { Places { base: None, ..places } } else { places };
         let scope =
             if action == Action::Check { Scope::SourceAndCleanCheckout } else { Scope::Source };
         let status = patches::status(&places, scope)?;
@@ -107,11 +128,18 @@ impl Patches {
 
     fn check_usage(&self) -> Result<(), UsageError> {
         let is_for_save = !self.paths.is_empty() || self.message.is_some() || self.dry_run;
+        let is_for_rebase = self.resume || self.abort;
         let mistake = match self.action {
             action if is_for_save && action != Action::Save => {
                 "only `patches save` takes paths, --message and --dry-run"
             }
-            Action::Save => return Ok(()),
+            action if is_for_rebase && action != Action::Rebase => {
+                "only `patches rebase` takes --continue and --abort"
+            }
+            Action::Rebase if self.operand.is_none() && !is_for_rebase => {
+                "`patches rebase` needs a commit, --continue or --abort"
+            }
+            Action::Save | Action::Rebase => return Ok(()),
             _ if self.operand.is_some() => {
                 "only `patches save` takes a file\nthe other actions work on the whole series"
             }
@@ -194,6 +222,25 @@ impl Outcome {
         format!("{text}{what}\n{}", String::from_iter(unapplied.map(line_of)))
     }
 
+    fn text_of_rebase(&self, rebased: &Rebased) -> String {
+        let Rebased { commit, aborted, rewritten, merged, submodules } = rebased;
+        if *aborted {
+            return format!(
+                "the rebase is given up: the series is as it was, and the source is at {commit}"
+            );
+        }
+        let mut text = self.listing();
+        text.extend(rewritten.iter().map(|patch| format!("rewrote   {patch}\n")));
+        text.extend(
+            merged.iter().map(|patch| format!("took out  {patch}: upstream has merged it\n")),
+        );
+        text.extend(submodules.iter().map(|folder| format!("updated   the submodule {folder}\n")));
+        format!(
+            "{text}the source is at {commit}: {} rewritten, {} taken out",
+            rewritten.len(),
+            merged.len()
+        )
+    }
 }
 
 fn line_of(patch: &PatchStatus) -> String {
@@ -222,6 +269,7 @@ impl Report for Outcome {
     fn text(&self) -> String {
         let summary = match &self.done {
             Done::Saved(saved) => return self.text_of_save(saved),
+            Done::Rebased(rebased) => return self.text_of_rebase(rebased),
             Done::Moved { .. } if self.changed.is_empty() => "nothing to do".into(),
             Done::Moved { dropped } => format!(
                 "{} {} of {}{}",

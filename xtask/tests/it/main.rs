@@ -22,6 +22,7 @@ mod module_staleness;
 mod patch_formats;
 mod patches;
 mod patches_oracle;
+mod patches_rebase;
 mod patches_record;
 mod patches_save;
 mod preflight;
