@@ -94,7 +94,8 @@ pub fn rebuilds(bench: &Bench) -> Result<()> {
     sh.write_file("zluda/src/lib.rs", sh.read_file("zluda/src/lib.rs")? + "extern crate ptx;\n")?;
     let commit = "git add -A && git -c user.name=bench -c user.email=bench@example.invalid commit -qm change";
     let unpack = format!(
-        r#"for f in $(find . -name '*.in'); do mv $f ${{f%.in}}; done; cargo generate-lockfile -q --offline; git init -q; {commit}"#
+        r#"for f in $(find . -name '*.in'); do mv $f ${{f%.in}}; done; cargo generate-lockfile -q --offline; 
+        "$0" patches revert --root ../..; git init -q; {commit}; "$0" patches apply --root ../.."#
     );
     let changes = [
         ("a first build", &*unpack),
@@ -102,12 +103,12 @@ pub fn rebuilds(bench: &Bench) -> Result<()> {
         ("a README edit", "echo more >> README.md"),
         ("an editor's swap file", "touch ext/solver-sys/.offset.h.swp"),
         ("a .rs edit in the top crate", "echo >> zluda/src/lib.rs"),
-        ("a commit", commit),
         ("a replaced .bc", "echo >> ptx/lib/zluda_ptx_impl.bc"),
         (
             "reverting and applying the patches",
             r#"for step in revert apply; do "$0" patches $step --root ../..; done"#,
         ),
+        ("a commit", commit),
     ];
     for (what, script) in changes {
         cmd!(sh, "sh -ec {script} {xtask}").ignore_stdout().quiet().run()?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::cmd;
 
-use crate::measure::{Bench, at_most, ratio, row};
+use crate::measure::{Bench, Figures, at_most, ratio, row};
 
 const FILES: usize = 5000;
 
@@ -43,10 +43,7 @@ pub fn patches(bench: &Bench) -> Result<()> {
         cmd!(sh, "cp -a {ours}/zluda-patches {theirs}/patches").quiet().run()?;
         // Git rereads the files that are as young as its index.
         std::thread::sleep(std::time::Duration::from_secs(2));
-        for step in ["init -q", "add -A", "commit -qm base"] {
-            let identity = "-c user.name=bench -c user.email=bench@example.invalid";
-            bench.time(bench.command("git", &format!("-C {ours}/src {identity} {step}")))?;
-        }
+        commit(bench, &format!("{ours}/src"))?;
         let xtask = |action: &str| bench.xtask(&format!("patches {action} --root {ours}"));
         let quilt = |arguments: &str| {
             let mut command = bench.command("quilt", &format!("--quiltrc - {arguments}"));
@@ -72,11 +69,16 @@ pub fn patches(bench: &Bench) -> Result<()> {
             )?;
         }
         let edited = bench.compare(11, &[&|_| Ok(xtask("status"))])?;
-        for (at, (work, figures)) in
-            [("  patches status", clean[0]), ("  with 30 files edited", edited[0])]
-                .into_iter()
-                .enumerate()
-        {
+        sh.remove_path(format!("{ours}/src/.git/xtask-patches"))?;
+        let unrecorded = bench.compare(11, &[&|_| Ok(xtask("status"))])?;
+        let one_file = in_one_file(bench, count)?;
+        let rows = [
+            ("  patches status", clean[0]),
+            ("  with 30 files edited", edited[0]),
+            ("  the same with no record", unrecorded[0]),
+            ("  all in one edited file of 5,000 lines, with no record", one_file),
+        ];
+        for (at, (work, figures)) in rows.into_iter().enumerate() {
             let result = match count {
                 30 => at_most(figures.seconds * 1000.0, "ms", 200.0),
                 _ => ratio(figures, status[at], "30 patches", 12.0),
@@ -86,6 +88,46 @@ pub fn patches(bench: &Bench) -> Result<()> {
         }
         row("    `quilt series -v`, which reads no source", clean[1], &[]);
         row("    `quilt diff -z`, the top patch's edits", clean[2], &[]);
+    }
+    Ok(())
+}
+
+/// The worst case: each patch adds to one file, a quarter of them at one place, and all by hand.
+fn in_one_file(bench: &Bench, count: usize) -> Result<Figures> {
+    let (sh, root) = (&bench.shell, format!("one-file-{count}"));
+    let line = |number: usize| {
+        if number.is_multiple_of(5) { "}".into() } else { format!("value({number});") }
+    };
+    let mut lines: Vec<String> = (0..5000).map(line).collect();
+    sh.write_file(format!("{root}/xtask.toml"), "source = 'src'\n")?;
+    sh.write_file(format!("{root}/src/f.rs"), lines.join("\n") + "\n")?;
+    commit(bench, &format!("{root}/src"))?;
+    for patch in 0..count {
+        let at = if patch % 4 == 0 { 100 } else { 10 + patch * 1543 % 4900 };
+        let added: Vec<String> = (0..8)
+            .map(|line| if line == 7 { "}".into() } else { format!("patch({patch}, {line});") })
+            .collect();
+        let marked = |mark: char, lines: &[String]| {
+            String::from_iter(lines.iter().map(|line| format!("{mark}{line}\n")))
+        };
+        let body = marked(' ', &lines[at - 3..at])
+            + &marked('+', &added)
+            + &marked(' ', &lines[at..at + 3]);
+        let header = format!("--- a/f.rs\n+++ b/f.rs\n@@ -{0},6 +{0},14 @@\n", at - 2);
+        sh.write_file(format!("{root}/zluda-patches/{patch:04}.patch"), header + &body)?;
+        lines.splice(at..at, added);
+    }
+    sh.write_file(
+        format!("{root}/src/f.rs"),
+        lines.join("\n").replace("patch(4, 6)", "edited()") + "\n",
+    )?;
+    Ok(bench.compare(11, &[&|_| Ok(bench.xtask(&format!("patches status --root {root}")))])?[0])
+}
+
+fn commit(bench: &Bench, folder: &str) -> Result<()> {
+    for step in ["init -q", "add -A", "commit -qm base"] {
+        let identity = "-c user.name=bench -c user.email=bench@example.invalid";
+        bench.time(bench.command("git", &format!("-C {folder} {identity} {step}")))?;
     }
     Ok(())
 }
