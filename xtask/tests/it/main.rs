@@ -8,6 +8,8 @@ mod build_llvm;
 mod capture_audit;
 #[cfg(unix)]
 mod capture_freshness;
+#[cfg(unix)]
+mod capture_oracle;
 mod capture_runtime;
 mod compile_module;
 #[cfg(sqlite)]

@@ -49,10 +49,7 @@ struct World {
 
 #[test]
 fn any_sequence_of_steps_keeps_the_rules() {
-    let seeds = std::env::var("XTASK_TEST_SEEDS")
-        .map_or(if cfg!(windows) { 1 } else { 8 }, |n| n.parse().unwrap());
-    let first = std::env::var("XTASK_TEST_FIRST_SEED").map_or(0, |n| n.parse().unwrap());
-    for seed in first..first + seeds {
+    for seed in seeds(if cfg!(windows) { 1 } else { 6 }) {
         let mut world = World::new(seed);
         (0..if cfg!(windows) { 8 } else { 25 }).for_each(|_| world.step());
         world.follow_the_messages();

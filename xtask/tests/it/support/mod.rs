@@ -53,6 +53,13 @@ pub fn installed(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("set {variable}; see .ci/run"))
 }
 
+/// The seeds of a random test: so many from 0 on, unless variables ask for others.
+pub fn seeds(count: u64) -> std::ops::Range<u64> {
+    let given = |name: &str| std::env::var(name).ok().map(|number| number.parse::<u64>().unwrap());
+    let first = given("XTASK_TEST_FIRST_SEED").unwrap_or(0);
+    first..first + given("XTASK_TEST_SEEDS").unwrap_or(count)
+}
+
 /// The same text as Windows tools save it.
 pub fn windows_forms(text: &str) -> Vec<Vec<u8>> {
     let crlf = text.replace('\n', "\r\n");
