@@ -11,11 +11,12 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 use xshell::{Cmd, cmd};
 
-use super::advice::Errors;
+use super::build::advice::Errors;
+use super::build::llvm;
+use super::checks::toolchain;
 use super::environment::Environment;
-use super::llvm_origin::{self, Origin};
+use super::inputs::llvm::{Origin, cmake_source};
 use super::settings::Settings;
-use super::{llvm, toolchain};
 use crate::host::lock::Lock;
 use crate::host::problems::Problems;
 use crate::host::{files, os, paths, process, stage};
@@ -50,11 +51,15 @@ pub fn build(settings: &Settings, jobs: u16) -> Result<BuiltLlvm> {
     let _lock = Lock::acquire(&stage::beside(&llvm, "lock"), &format!("`{llvm}`"))?;
     // Another run may have begun there meanwhile.
     check_folder(&source, &llvm)?;
-    let origin = Origin::of_source(source.parent().unwrap_or(&source), &llvm)?;
+    let origin = Origin::begin(source.parent().unwrap_or(&source), &llvm)?;
     environment.start_wrapper_server(settings)?;
     let (sh, cmake, log) =
         (environment.shell()?, environment.program("cmake".into())?, llvm.join(LOG_FILE));
     if !is_configured(&llvm) {
+        // A configure that failed has left its compiler, and what it learned of that, in the cache.
+        if log.exists() && llvm.join("CMakeCache.txt").exists() {
+            fs_err::remove_file(llvm.join("CMakeCache.txt"))?;
+        }
         ui::note(format_args!("configuring `{source}`; the log is `{log}`"));
         let archiver = settings.ar.as_ref().map(|ar| environment.program(ar)).transpose()?;
         let archiver = archiver.map(|ar| format!("-DCMAKE_AR={}", ar.as_str().replace('\\', "/")));
@@ -83,7 +88,7 @@ pub fn build(settings: &Settings, jobs: u16) -> Result<BuiltLlvm> {
     )?;
 
     let version = toolchain::version(&environment, "llvm", &llvm::find_config(&llvm)?)?;
-    origin.save(&llvm)?;
+    origin.finish(&llvm)?;
     Ok(BuiltLlvm { llvm, source, version, up_to_date: steps == 0, log })
 }
 
@@ -125,9 +130,10 @@ fn check(
 /// The folder must be new, or a cmake build of `source`, or one that we have begun.
 fn check_folder(source: &Utf8Path, llvm: &Utf8Path) -> Result<()> {
     let remedy = "nothing was changed; pass --llvm DIR with a new folder";
-    let Some(built_from) = llvm_origin::cmake_source(llvm) else {
-        let is_free =
-            !llvm.exists() || llvm.join(LOG_FILE).exists() || files::list(llvm)?.is_empty();
+    let Some(built_from) = cmake_source(llvm) else {
+        let is_free = !llvm.exists()
+            || llvm.join(LOG_FILE).exists()
+            || files::list(llvm)?.iter().all(|entry| entry.name.starts_with(".xtask-"));
         ensure!(is_free, "`{llvm}` is not empty, and is no cmake build of `{source}`\n{remedy}");
         return Ok(());
     };
@@ -151,8 +157,8 @@ fn run(environment: &Environment, command: Cmd<'_>, log_path: &Utf8Path) -> Resu
     let (progress, mut errors) = (Progress::start("Building", 0), Errors::default());
     let (mut steps, mut last_percent) = (0, None);
     let ending = process::stream(command, Duration::MAX, &mut |_, line| {
-        log.write_all(line)?;
-        let line = String::from_utf8_lossy(line);
+        let line = environment.secrets.hide(&String::from_utf8_lossy(line));
+        log.write_all(line.as_bytes())?;
         errors.read(line.trim_end());
         steps += usize::from(line.contains("] Building ") || line.contains("] Linking "));
         if let Some((done, all)) = counts(&line) {

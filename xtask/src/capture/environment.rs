@@ -8,6 +8,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 use xshell::{Cmd, Shell, cmd};
 
+use super::secrets::Secrets;
 use super::settings::Settings;
 use crate::host::{env, os, paths};
 
@@ -52,6 +53,7 @@ pub struct Environment {
     set: BTreeMap<String, String>,
     /// From `[env]`. They may hold secrets.
     private: BTreeMap<String, String>,
+    pub secrets: Secrets,
     removed: BTreeSet<String>,
     folder: Utf8PathBuf,
 }
@@ -77,6 +79,7 @@ impl Environment {
         let mut environment = Self {
             set: BTreeMap::new(),
             private: settings.env.clone(),
+            secrets: Secrets::new(&settings.env),
             removed: BTreeSet::new(),
             folder: folder.clone(),
         };
@@ -125,6 +128,9 @@ impl Environment {
         self.put("CARGO_HOME", settings.cargo_home.as_ref());
         self.put("CARGO_TARGET_DIR", Some(&settings.target_dir));
         self.put("CARGO_BUILD_JOBS", Some(settings.jobs));
+        // Cargo's configuration must not change the lines that we read.
+        self.put("CARGO_TERM_QUIET", Some(false));
+        self.put("CARGO_TERM_PROGRESS_WHEN", Some("never"));
         self.put("RUSTC", Some(self.rustc(settings)));
         self.put("CC", settings.cc.as_ref());
         self.put("CXX", settings.cxx.as_ref());
@@ -168,14 +174,15 @@ impl Environment {
         self.find(&rustc).unwrap_or(rustc)
     }
 
+    /// A variable as the build sees it.
+    pub fn value(&self, name: &str) -> Option<String> {
+        let inherited = || env::var(name).filter(|_| !self.removed.contains(name));
+        self.private.get(name).or(self.set.get(name)).cloned().or_else(inherited)
+    }
+
     /// A program as the build would find it.
     pub fn find(&self, program: &Utf8Path) -> Option<Utf8PathBuf> {
-        let path = self
-            .private
-            .get("PATH")
-            .or(self.set.get("PATH"))
-            .map(Into::into)
-            .or_else(|| std::env::var_os("PATH"));
+        let path = self.value("PATH");
         which::which_in(program, path, &self.folder).ok()?.try_into().ok()
     }
 

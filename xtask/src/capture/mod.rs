@@ -2,28 +2,18 @@
 //!
 //! The *source* is the user's patched ZLUDA, and the *library* is the `nvcuda` that it builds. The
 //! *delivered runtime* is the folder that the user was given; the *copy* is that folder with the new
-//! library in it. *Companions* are further files that go beside the library. `run.rs` is the script.
+//! library in it. *Companions* are further files that go beside the library.
+//!
+//! `run.rs` is the script. It makes the `checks`, takes the `inputs`, has cargo `build` from them,
+//! and makes the `runtime`.
 
-mod advice;
-mod audit;
-mod bitcode;
+mod build;
 pub mod build_llvm;
-mod cargo;
-mod copy;
+pub mod checks;
 mod environment;
-mod fingerprint;
-mod freshness;
-mod layout;
-mod llvm;
-mod llvm_origin;
-mod loader;
-mod metadata;
-pub mod preflight;
+mod inputs;
 pub mod report;
 pub mod run;
+pub mod runtime;
+mod secrets;
 pub mod settings;
-mod source;
-mod toolchain;
-mod units;
-pub mod verify;
-mod walk;

@@ -1,27 +1,28 @@
-//! The capture from start to end: lock, fingerprint, build, fingerprint, copy, audit, publish.
+//! The capture from start to end: check, prepare, build, copy and audit, publish.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::audit::{self, LoadCheck};
-use super::cargo::{self, Cargo};
-use super::fingerprint::{Fingerprint, differing, name_from};
-use super::freshness::{self, Record};
-use super::layout::Layout;
-use super::preflight::{self, Preflight};
-use super::report::{BuildReport, FORMAT_VERSION, FileRecord, REPORT_FILE, RUNTIME_FOLDER};
+use super::build::cargo::{self, Cargo};
+use super::build::{self, Built, llvm};
+use super::checks::source::{self, REPLAY_FILE};
+use super::checks::{self, Checked};
+use super::inputs::bitcode::Bitcode;
+use super::inputs::{Written, differing};
+use super::report::{
+    BuildReport, FORMAT_VERSION, FileRecord, Outcome, REPORT_FILE, RUNTIME_FOLDER, SourceReport,
+};
+use super::runtime::layout::Layout;
+use super::runtime::{audit, copy};
 use super::settings::Settings;
-use super::source::{self, GitState, REPLAY_FILE};
-use super::{bitcode, copy, llvm, llvm_origin};
 use crate::formats::digest::Sha256;
 use crate::host::lock::Lock;
 use crate::host::problems::Problems;
 use crate::host::stage::{self, Stage};
 use crate::host::{files, interrupt, numbered, parallel, paths, process};
-use crate::patches::PatchStatus;
 use crate::ui;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,28 +36,20 @@ pub enum Mode {
 /// A capture that has passed its checks.
 struct Capture<'a> {
     settings: &'a Settings,
-    checked: Preflight,
+    checked: Checked,
     output: Utf8PathBuf,
     started: Instant,
-    preflight_time: Duration,
+    check_time: Duration,
 }
 
-/// What the steps have returned, as far as the script got.
-#[derive(Default)]
-struct Findings {
-    waited: Option<Duration>,
-    /// Only after a wait, in which the source may have changed.
-    patches: Option<Vec<PatchStatus>>,
+/// All is ready for cargo.
+struct Prepared {
+    _lock: Lock,
+    waited: Duration,
+    /// The checks once more, if the source may have changed since the first ones.
+    checked_again: Option<Checked>,
+    layout: Layout,
     delivered_library: Option<Sha256>,
-    fingerprint: Option<Fingerprint>,
-    git: Option<GitState>,
-    cargo_time: Option<Duration>,
-    crates_compiled: Option<usize>,
-    llvm: Option<llvm::Evidence>,
-    llvm_changed: bool,
-    delivered_changed: Option<bool>,
-    load_check: Option<LoadCheck>,
-    published: Option<(Sha256, BTreeMap<String, FileRecord>)>,
 }
 
 /// Returns the output folder and its report. Once that folder exists, a failure is in the report.
@@ -66,13 +59,13 @@ pub fn capture(
     mode: Mode,
 ) -> Result<(Utf8PathBuf, BuildReport)> {
     let (started, mut problems) = (Instant::now(), Problems::default());
-    let checked = preflight::check(settings, &mut problems)?;
-    let planned = problems.check(preflight::check_output(settings, output)).unwrap_or_default();
+    let checked = checks::check(settings, &mut problems)?;
+    let planned = problems.check(checks::check_output(settings, output)).unwrap_or_default();
     problems.into_result()?;
     let mut capture =
-        Capture { settings, checked, output: planned, started, preflight_time: started.elapsed() };
+        Capture { settings, checked, output: planned, started, check_time: started.elapsed() };
     if mode == Mode::DryRun {
-        return Ok((capture.output.clone(), capture.report(Findings::default(), None)?));
+        return Ok((capture.output.clone(), capture.report(None, None, Outcome::default())?));
     }
 
     let parent = capture.output.parent().unwrap_or(&capture.output);
@@ -84,110 +77,88 @@ pub fn capture(
     let save = |report: &BuildReport| {
         stage::write_json(&capture.output.join(REPORT_FILE), &ui::WithWarnings::new(report))
     };
-    let unfinished = "the run has not finished: it is still going, or it was killed";
-    save(&capture.report(Findings::default(), Some(unfinished.into()))?)?;
+    let unfinished = anyhow!("the run has not finished: it is still going, or it was killed");
+    save(&capture.report(None, None, Outcome::failure(unfinished))?)?;
 
-    let mut found = Findings::default();
-    let error = capture.script(mode, &mut found).err().map(|error| format!("{error:#}"));
-    let report = capture.report(found, error)?;
+    let report = capture.script(mode)?;
     save(&report).map_err(|unsaved| {
         // A runtime without its report must not look finished.
         let _ = std::fs::remove_dir_all(capture.output.join(RUNTIME_FOLDER));
         anyhow!(
             "{unsaved:#}\n{}",
-            report.error.as_deref().unwrap_or("free some space, and run again")
+            report.outcome.error.as_deref().unwrap_or("free some space, and run again")
         )
     })?;
     Ok((capture.output, report))
 }
 
 impl Capture<'_> {
-    fn script(&self, mode: Mode, found: &mut Findings) -> Result<()> {
-        let (settings, Preflight { environment, workspace, .. }) = (self.settings, &self.checked);
-        let cargo = Cargo { settings, environment, workspace, log: self.output.join("cargo.log") };
+    fn script(&self, mode: Mode) -> Result<BuildReport> {
+        let prepared = match self.prepare() {
+            Ok(prepared) => prepared,
+            Err(error) => return self.report(None, None, Outcome::failure(error)),
+        };
+        let checked = prepared.checked_again.as_ref().unwrap_or(&self.checked);
+        let (settings, log) = (self.settings, self.output.join("cargo.log"));
+        let cargo = Cargo {
+            settings,
+            environment: &checked.environment,
+            workspace: &checked.workspace,
+            log,
+        };
+        let built = match build::build(&cargo, &checked.inputs, mode == Mode::Rebuild) {
+            Ok(built) => built,
+            Err(error) => return self.report(Some(&prepared), None, Outcome::failure(error)),
+        };
+        let outcome = self
+            .library(&cargo, &built)
+            .and_then(|library| self.publish(&cargo, &prepared, library));
+        self.report(Some(&prepared), Some(&built), outcome.unwrap_or_else(Outcome::failure))
+    }
 
-        // Lock. Two runs that share a target folder could ship each other's library.
-        let (_lock, waited) = lock(&workspace.target_folder)?;
-        found.waited = Some(waited.unwrap_or_default());
-        found.patches = waited.and_then(|_| preflight::patch_states(settings));
+    fn prepare(&self) -> Result<Prepared> {
+        let (settings, asked) = (self.settings, Instant::now());
+        let check_again = || {
+            let mut problems = Problems::default();
+            let checked = checks::check(settings, &mut problems)?;
+            problems.into_result().map(|()| checked)
+        };
+        // Two runs that share a target folder could ship each other's library.
+        let folder = &self.checked.workspace.target_folder;
+        fs_err::create_dir_all(folder.parent().unwrap_or(folder))?;
+        let (_lock, waited, mut checked_again) =
+            match Lock::try_acquire(&stage::beside(folder, "lock"))? {
+                Some(lock) => (lock, Duration::ZERO, None),
+                None => (
+                    Lock::acquire(&stage::beside(folder, "lock"), &format!("`{folder}`"))?,
+                    asked.elapsed(),
+                    Some(check_again()?),
+                ),
+            };
+        let Checked { environment, inputs, patches, .. } =
+            checked_again.as_ref().unwrap_or(&self.checked);
         environment.start_wrapper_server(settings)?;
-        bitcode::update(settings, environment, &self.output.join("bitcode.log"))?;
-
-        // Fingerprint.
-        let layout = read_layout(settings)?;
-        let before = found.fingerprint.insert(Fingerprint::take(settings, workspace)?);
-        let (git, delivered_library) = parallel::join(
-            || source::git_state(&settings.source, &before.repositories),
-            || self.save_previous_artifact().and_then(|()| hash_delivered_library(&layout)),
-        );
-        (found.git, found.delivered_library) = (Some(git), delivered_library?);
-        source::check_marker(settings, false)?;
-        if let Some(llvm) = settings.llvm.as_ref().filter(|_| self.checked.llvm_config.is_some()) {
-            llvm_origin::warn_if_outdated(llvm, before);
+        if Bitcode::read(settings, environment, inputs, patches.as_ref())
+            .update(environment, &self.output.join("bitcode.log"))?
+        {
+            let checked = check_again()?;
+            let reason =
+                Bitcode::read(settings, &checked.environment, &checked.inputs, None).why_outdated();
+            ensure!(
+                reason.is_none(),
+                "the source changed while the bitcode was built: {}\nrun again",
+                reason.unwrap_or_default()
+            );
+            checked_again = Some(checked);
         }
 
-        // Build.
-        let (mut record, started) = (Record::open(&cargo)?, Instant::now());
-        llvm::put_back(&cargo)?;
-        if mode == Mode::Rebuild {
-            let packages: BTreeSet<&str> =
-                workspace.packages_on_disk().map(|package| &*package.name).collect();
-            llvm::keeping_what_cargo_built(&cargo, &Vec::from_iter(packages.clone()), || {
-                cargo.clean(&packages)
-            })?;
-        }
-        let (build, units) = freshness::build(&cargo, before, &mut record)?;
-        found.cargo_time = Some(started.elapsed());
-        found.crates_compiled = Some(build.compiled.len());
-        found.llvm = Some(llvm::evidence(&build, settings.llvm.as_deref()));
-        found.delivered_changed = Some(!delivered_changes(settings, &layout).is_empty());
-
-        // Fingerprint again, unless cargo read nothing.
-        if !build.compiled.is_empty() || build.crates.iter().any(|compiled| !compiled.fresh) {
-            let after = Fingerprint::take(settings, workspace)?;
-            found.llvm_changed = after.prebuilt_llvm != before.prebuilt_llvm;
-            ensure_unchanged("the source", &after.changes_since(before))?;
-            if found.llvm_changed {
-                ensure_unchanged(
-                    "the LLVM tree",
-                    &Vec::from_iter(
-                        after.prebuilt_llvm.map(|llvm| llvm.name).or(settings.llvm.clone()),
-                    ),
-                )?;
-            }
-        }
-        record.save(&cargo, &units)?;
-        let artifact = cargo.library(&build)?;
-        let replay = settings.source.join(REPLAY_FILE);
-        ensure!(
-            settings.marker.is_none()
-                || units.is_empty()
-                || units.iter().any(|unit| !unit.is_script && unit.inputs.contains_key(&replay)),
-            "the capture marker does not count: `{replay}` was not compiled\nsee that a `mod` line names it, with no `cfg` that leaves out this target"
-        );
-
-        // Copy.
-        let stage = Stage::begin(&self.output.join(RUNTIME_FOLDER))?;
-        let files = copy::copy_runtime(&layout, artifact, &settings.companions, stage.folder());
-        let mut changes = delivered_changes(settings, &layout);
-        if changes.is_empty() && hash_delivered_library(&layout)? != found.delivered_library {
-            changes.extend(layout.delivered_library.clone());
-        }
-        found.delivered_changed = Some(!changes.is_empty());
-        ensure_unchanged("the delivered runtime", &changes)?;
-        let files = files?;
-
-        // Audit, and publish.
-        found.load_check =
-            Some(audit::check(settings, workspace, &layout, stage.folder(), files.keys())?);
-        let library = files[&paths::with_slashes(&layout.library_places[0])]
-            .sha256()
-            .context("the copy has no library")?;
-        warn_of_old_library(found.delivered_library, library, &files);
-        interrupt::check()?;
-        stage.publish()?;
-        found.published = Some((library, files));
-        Ok(())
+        let mut problems = Problems::default();
+        let layout = Layout::read(settings, &mut problems)?;
+        problems.into_result()?;
+        let (saved, delivered_library) =
+            parallel::join(|| self.save_previous_artifact(), || hash_delivered_library(&layout));
+        saved?;
+        Ok(Prepared { _lock, waited, checked_again, layout, delivered_library: delivered_library? })
     }
 
     fn save_previous_artifact(&self) -> Result<()> {
@@ -196,85 +167,129 @@ impl Capture<'_> {
         if previous.is_file() { files::copy_keeping_mtime(&previous, &saved) } else { Ok(()) }
     }
 
-    fn report(&self, found: Findings, error: Option<String>) -> Result<BuildReport> {
-        let (settings, checked, source) = (self.settings, &self.checked, &self.settings.source);
-        let (fingerprint, git, llvm) =
-            (found.fingerprint.as_ref(), found.git.as_ref(), found.llvm.as_ref());
+    /// The library that cargo built, if it can be trusted.
+    fn library<'a>(&self, cargo: &Cargo<'_>, built: &'a Built) -> Result<&'a Utf8Path> {
+        let settings = self.settings;
+        let what = if self.has_llvm_changed(built) { "the LLVM tree" } else { "the source" };
+        ensure_unchanged(
+            what,
+            &Vec::from_iter(built.disturbed.iter().map(|input| Written::latest(input))),
+        )?;
+        let library = cargo.library(&built.build)?;
+        let replay = settings.source.join(REPLAY_FILE);
+        ensure!(
+            settings.marker.is_none()
+                || source::check_marker(settings, false).is_err()
+                || built.has_compiled(&replay),
+            "the capture marker does not count: `{replay}` was not compiled\nsee that a `mod` line names it, with no `cfg` that leaves out this target"
+        );
+        Ok(library)
+    }
+
+    fn has_llvm_changed(&self, built: &Built) -> bool {
+        self.settings.llvm.as_ref().is_some_and(|llvm| built.disturbed.contains(llvm))
+    }
+
+    /// Copies the runtime with the new library, audits the copy, and puts it in its place.
+    fn publish(
+        &self,
+        cargo: &Cargo<'_>,
+        prepared: &Prepared,
+        library: &Utf8Path,
+    ) -> Result<Outcome> {
+        let (settings, layout) = (self.settings, &prepared.layout);
+        let stage = Stage::begin(&self.output.join(RUNTIME_FOLDER))?;
+        let files = copy::copy_runtime(layout, library, &settings.companions, stage.folder());
+        let mut changes = delivered_changes(settings, layout);
+        if changes.is_empty() && hash_delivered_library(layout)? != prepared.delivered_library {
+            changes.extend(layout.delivered_library.clone());
+        }
+        ensure_unchanged("the delivered runtime", &changes)?;
+        let files = files?;
+
+        let load_check =
+            audit::check(settings, cargo.workspace, layout, stage.folder(), files.keys())?;
+        let digest = files[&paths::with_slashes(&layout.library_places[0])]
+            .sha256()
+            .context("the copy has no library")?;
+        warn_of_old_library(prepared.delivered_library, digest, &files);
+        interrupt::check()?;
+        stage.publish()?;
+        Ok(Outcome {
+            passed: true,
+            error: None,
+            load_check: Some(load_check),
+            runtime: Some(self.output.join(RUNTIME_FOLDER)),
+            runtime_sha256: Some(digest),
+            files,
+        })
+    }
+
+    fn report(
+        &self,
+        prepared: Option<&Prepared>,
+        built: Option<&Built>,
+        outcome: Outcome,
+    ) -> Result<BuildReport> {
+        let settings = self.settings;
+        let checked =
+            prepared.and_then(|prepared| prepared.checked_again.as_ref()).unwrap_or(&self.checked);
+        let llvm = built.map(|built| llvm::evidence(&built.build, settings.llvm.as_deref()));
         let mut tools = checked.versions.clone();
         tools.insert("xtask", env!("CARGO_PKG_VERSION").into());
         let mut llvm_config = checked.llvm_config.as_ref();
-        if llvm.is_some_and(|llvm| !llvm.consulted) {
+        if llvm.as_ref().is_some_and(|llvm| !llvm.consulted) {
             tools.remove("llvm");
             llvm_config = None;
         }
         let timings = [
-            ("preflight", Some(self.preflight_time)),
-            ("waiting", found.waited),
-            ("cargo", found.cargo_time),
+            ("preflight", Some(self.check_time)),
+            ("waiting", prepared.map(|prepared| prepared.waited)),
+            ("cargo", built.map(|built| built.time)),
             ("total", Some(self.started.elapsed())),
         ];
-        let (library, files) = found.published.unzip();
+        let has_changed = |prepared: &Prepared| {
+            let is_rewritten = || {
+                hash_delivered_library(&prepared.layout).ok() != Some(prepared.delivered_library)
+            };
+            !outcome.passed
+                && (!delivered_changes(settings, &prepared.layout).is_empty() || is_rewritten())
+        };
         Ok(BuildReport {
-            format_version: FORMAT_VERSION,
-            passed: library.is_some(),
-            error,
-            diagnostic_only: true,
-            gpu_validation: false,
-            published: false,
-            llvm_rebuilt: llvm.map(|llvm| llvm.built_by_cargo || found.llvm_changed),
+            lacks: checked
+                .lacks
+                .iter()
+                .map(|lack| lack.lines().next().unwrap_or("").into())
+                .collect(),
+            llvm_rebuilt: llvm
+                .as_ref()
+                .zip(built)
+                .map(|(llvm, built)| llvm.built_by_cargo || self.has_llvm_changed(built)),
             llvm_used: llvm.map(|llvm| llvm.linked),
             llvm_config_sha256: llvm_config.and_then(|program| files::sha256(program).ok()),
-            load_check: found.load_check,
             delivered_runtime: settings.runtime.as_deref().map(paths::resolve).transpose()?,
-            delivered_runtime_changed: found.delivered_changed,
-            original_runtime_sha256: found.delivered_library,
-            runtime: library.map(|_| self.output.join(RUNTIME_FOLDER)),
-            runtime_sha256: library,
-            source: source.clone(),
-            source_base: git.and_then(|git| git.base.clone()),
-            source_working_tree: git.map(|git| git.in_words.clone()),
-            source_changes: git.and_then(|git| git.changes.clone()),
-            source_sha256: fingerprint.map(|fingerprint| fingerprint.digest(source)).transpose()?,
-            source_unhashed: fingerprint
-                .iter()
-                .flat_map(|fingerprint| &fingerprint.llvm_sources)
-                .map(|tree| name_from(source, tree))
-                .collect(),
-            capture_source_sha256: match fingerprint {
-                Some(fingerprint) => {
-                    fingerprint.source.get(&source.join(REPLAY_FILE)).map(|input| input.digest)
-                }
-                None => files::sha256(&source.join(REPLAY_FILE)).ok(),
-            },
-            patches: found.patches.or_else(|| checked.patches.clone()),
+            delivered_runtime_changed: prepared.map(has_changed),
+            original_runtime_sha256: prepared.and_then(|prepared| prepared.delivered_library),
+            source: SourceReport::new(settings, &checked.inputs, checked.patches.as_ref())?,
+            cache_variable: checked
+                .cache_variable
+                .map(|name| format!("{name}={}", self.output.join("cache"))),
             target: settings.target.triple().into(),
             command: process::words(&cargo::build_command(settings, &checked.environment)?),
             environment: checked.environment.record(),
             tools,
-            crates_compiled: found.crates_compiled,
+            crates_compiled: built.map(|built| built.build.compiled.len()),
             timings: timings
                 .into_iter()
                 .filter_map(|(step, time)| Some((step, time?.as_secs_f64())))
                 .collect(),
-            files: files.unwrap_or_default(),
+            outcome,
+            format_version: FORMAT_VERSION,
+            diagnostic_only: true,
+            gpu_validation: false,
+            published: false,
         })
     }
-}
-
-/// Also returns how long it waited, if it had to.
-fn lock(target_folder: &Utf8Path) -> Result<(Lock, Option<Duration>)> {
-    fs_err::create_dir_all(target_folder.parent().unwrap_or(target_folder))?;
-    let (path, asked) = (stage::beside(target_folder, "lock"), Instant::now());
-    match Lock::try_acquire(&path)? {
-        Some(lock) => Ok((lock, None)),
-        None => Ok((Lock::acquire(&path, &format!("`{target_folder}`"))?, Some(asked.elapsed()))),
-    }
-}
-
-fn read_layout(settings: &Settings) -> Result<Layout> {
-    let mut problems = Problems::default();
-    let layout = Layout::read(settings, &mut problems)?;
-    problems.into_result().map(|()| layout)
 }
 
 fn hash_delivered_library(layout: &Layout) -> Result<Option<Sha256>> {

@@ -44,6 +44,7 @@ pub struct SettingsFile {
     pub companions: Option<Vec<Utf8PathBuf>>,
     pub marker: Option<String>,
     pub bitcode: Vec<String>,
+    pub unread: Vec<String>,
     pub patches: Option<Utf8PathBuf>,
     pub llvm_patches: Option<Utf8PathBuf>,
     pub base: Option<String>,
@@ -121,6 +122,10 @@ pub struct Settings {
     pub marker: Option<Arm>,
     /// The program that rebuilds the bitcode, and its arguments.
     pub bitcode: Option<(Utf8PathBuf, Vec<String>)>,
+    /// Patterns of files that no build reads without claiming them.
+    pub unread: Vec<String>,
+    /// Build what is there, whatever it lacks.
+    pub as_is: bool,
     pub patches: Places,
     pub env: BTreeMap<String, String>,
 }
@@ -230,6 +235,8 @@ impl Settings {
                 .map(|file| at_root(file))
                 .collect::<Result<_>>()?,
             env: given.env,
+            unread: given.unread,
+            as_is: false,
             target,
             rust,
             mingw,

@@ -59,6 +59,11 @@ pub fn change_time_and_inode(metadata: &Metadata) -> Option<(i64, u64)> {
     ))
 }
 
+/// The ctime, where a stamp does not hold it.
+pub fn change_time(_file: &Utf8Path) -> Option<i64> {
+    None
+}
+
 fn is_same_file(a: io::Result<Metadata>, b: io::Result<Metadata>) -> bool {
     matches!((a, b), (Ok(a), Ok(b)) if (a.dev(), a.ino()) == (b.dev(), b.ino()))
 }

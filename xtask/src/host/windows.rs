@@ -44,6 +44,31 @@ pub fn change_time_and_inode(_metadata: &Metadata) -> Option<(i64, u64)> {
     None
 }
 
+/// The ctime in nanoseconds since 1970. NTFS keeps one, but only an open file tells it.
+pub fn change_time(file: &Utf8Path) -> Option<i64> {
+    use std::os::windows::io::{AsRawHandle, RawHandle};
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetFileInformationByHandleEx(
+            file: RawHandle,
+            class: i32,
+            info: *mut i64,
+            size: u32,
+        ) -> i32;
+    }
+    const FILE_BASIC_INFO: i32 = 0;
+    const TICKS_UNTIL_1970: i64 = 116_444_736_000_000_000;
+    let file = File::open(file).ok()?;
+    // The times of creation, access, writing and change, in ticks of 100 ns, and the attributes.
+    let mut info = [0_i64; 5];
+    // SAFETY: the handle is open, and `info` has the size that is given.
+    let done = unsafe {
+        GetFileInformationByHandleEx(file.as_raw_handle(), FILE_BASIC_INFO, info.as_mut_ptr(), 40)
+    };
+    (done != 0 && info[3] > TICKS_UNTIL_1970)
+        .then(|| (info[3] - TICKS_UNTIL_1970).saturating_mul(100))
+}
+
 /// Whether two resolved paths name one thing. `\\?\` is ignored, since a long path has it and the
 /// short ancestors of that path do not.
 pub fn is_same_place(a: &Utf8Path, b: &Utf8Path) -> bool {

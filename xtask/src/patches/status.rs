@@ -50,6 +50,12 @@ pub struct Status {
     pub patches: Vec<PatchStatus>,
     /// The files that the user has edited, added or removed.
     pub edits: Vec<String>,
+    /// The files that have a patch which the commit has not.
+    #[serde(skip)]
+    pub patched: Vec<String>,
+    /// A run that writes the source was killed, or is still going.
+    #[serde(skip)]
+    pub is_unfinished: bool,
 }
 
 /// What has been seen of one patch, in all its groups.
@@ -104,9 +110,16 @@ impl Status {
         for (name, own) in BTreeMap::from_iter(seen) {
             patches.extend(own.outdated.map(|sha256| status(name, sha256, State::Removed, own)));
         }
+        let patched = survey
+            .groups
+            .iter()
+            .flat_map(|own| own.found.stack.steps())
+            .flat_map(|step| step.files());
         Self {
             patches,
             edits: survey.edits().iter().map(|file| paths::with_slashes(file)).collect(),
+            patched: patched.map(|file| paths::with_slashes(file)).collect(),
+            is_unfinished: !survey.record.unfinished.is_empty(),
         }
     }
 

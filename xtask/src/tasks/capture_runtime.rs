@@ -52,6 +52,9 @@ pub struct CaptureFlags {
     /// The Rust target to build for
     #[arg(long, value_name = "TRIPLE")]
     pub target: Option<String>,
+    /// Build what is there, though a patch, the bitcode or LLVM is not up to date
+    #[arg(long)]
+    pub as_is: bool,
 }
 
 impl CaptureFlags {
@@ -68,7 +71,7 @@ impl CaptureFlags {
             }
         }
         given.target = self.target.or(given.target);
-        Settings::new(root, given)
+        Ok(Settings { as_is: self.as_is, ..Settings::new(root, given)? })
     }
 }
 
@@ -98,7 +101,7 @@ impl CaptureRuntime {
             (false, false) => Mode::Build,
         };
         let (output, report) = run::capture(&settings, self.output.as_deref(), mode)?;
-        if let Some(error) = &report.error {
+        if let Some(error) = &report.outcome.error {
             ui::error(&format!("{error}\nthe report is `{}`", output.join(REPORT_FILE)));
         }
         Ok(Captured { report, output, dry_run: self.dry_run })
@@ -107,32 +110,39 @@ impl CaptureRuntime {
 
 impl Report for Captured {
     fn text(&self) -> String {
-        let report = &self.report;
+        let (report, outcome) = (&self.report, &self.report.outcome);
+        let lacks: String = report.lacks.iter().map(|lack| format!("lacks: {lack}\n")).collect();
         if self.dry_run {
             let command: Vec<String> = report.command.iter().map(|word| os::quote(word)).collect();
             return format!(
-                "would run in {}:\n  {}\nwould copy {} -> {}\ndry run: the checks passed, and nothing was written",
-                report.source,
+                "would run in {}:\n  {}\nwould copy {} -> {}\n{lacks}dry run: the checks passed, and nothing was written",
+                report.source.source,
                 command.join(" "),
                 report.delivered_runtime.as_ref().map_or("the library", |runtime| runtime.as_str()),
                 self.output
             );
         }
-        let Some((runtime, sha256)) = report.runtime.as_ref().zip(report.runtime_sha256) else {
+        let Some((runtime, sha256)) = outcome.runtime.as_ref().zip(outcome.runtime_sha256) else {
             return String::new();
         };
-        let loading = match &report.load_check {
+        let loading = match &outcome.load_check {
             Some(check) if check.loaded => "it loads on this system",
             _ => "its imports were checked, but it was not loaded",
         };
+        let cache = match &report.cache_variable {
+            Some(variable) => format!("run it with {variable}"),
+            None => r"empty %LOCALAPPDATA%\zluda\ComputeCache before you run it".into(),
+        };
         format!(
-            "passed: {} -> {runtime}\nlibrary sha256 {sha256}; {loading}\nreport -> {}\nfor diagnostics only; it has not run on a GPU",
-            ui::count(report.files.len(), "file"),
+            "passed: {} -> {runtime}\n{lacks}library sha256 {sha256}; {loading}\n\
+             {cache}, or it may get the kernels that another build of this commit has cached\n\
+             report -> {}\nfor diagnostics only; it has not run on a GPU",
+            ui::count(outcome.files.len(), "file"),
             self.output.join(REPORT_FILE)
         )
     }
 
     fn succeeded(&self) -> bool {
-        self.dry_run || self.report.passed
+        self.dry_run || self.report.outcome.passed
     }
 }

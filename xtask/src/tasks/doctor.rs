@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::capture_runtime::CaptureFlags;
 use super::compile_module::{LOAD_SECONDS, ModuleFlags};
-use crate::capture::preflight;
+use crate::capture::checks;
 use crate::cmodule::cache::Cache;
 use crate::cmodule::job::Job;
 use crate::cmodule::request::{Language, Source};
@@ -130,7 +130,10 @@ fn check_capture(
     problems: &mut Problems,
 ) -> Result<Vec<String>> {
     let settings = flags.settings(project::require_root(root)?)?;
-    let checked = preflight::check(&settings, problems)?;
+    let checked = checks::check(&settings, problems)?;
+    if settings.as_is {
+        checked.lacks.iter().for_each(ui::warn);
+    }
     if settings.runtime.is_none() {
         ui::warn("no runtime was checked; pass --runtime DIR, or set `runtime` in xtask.toml");
     }

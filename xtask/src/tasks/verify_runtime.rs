@@ -2,7 +2,7 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use serde::Serialize;
 
-use crate::capture::verify::{self, Differences};
+use crate::capture::runtime::verify::{self, Differences};
 use crate::ui::{self, Report};
 
 /// Check a capture runtime against its build.json

@@ -10,20 +10,42 @@ const BITCODE: &str = "external/ZLUDA/ptx/lib/zluda_ptx_impl.bc";
 const COMPILE: &str = "cd \"$ZLUDA_SOURCE_ROOT/ptx/lib\"\necho \"$1$(tr -cd 0-9 < zluda_ptx_impl.cpp)\" > zluda_ptx_impl.bc\n";
 
 #[test]
-fn without_a_program_old_bitcode_is_a_warning() {
+fn without_a_program_old_bitcode_fails_until_it_is_written_again() {
     let s = Sandbox::shaped();
-    let warns = |task| s.run(task).ok().stderr.contains("older than its source");
+    let is_refused = || {
+        let outcome = s.run("capture-runtime");
+        (outcome.code != Some(0)).then(|| outcome.fails(&["older than its source"])).is_some()
+    };
     // A checkout writes its files in any order.
-    s.set_mtime(BITCODE, s.mtime(HELPERS) - Duration::from_millis(500));
-    assert!(!warns("capture-runtime --dry-run"));
+    s.set_mtime(BITCODE, s.mtime(HELPERS) - Duration::from_secs(60));
+    s.write(&HELPERS.replace("zluda_ptx_impl.cpp", "README.md"), "prose");
+    s.run("capture-runtime --dry-run").ok();
     s.edit_backdated(HELPERS, "0", "1");
-    assert!(
-        warns("capture-runtime --dry-run") && warns("capture-runtime") && warns("capture-runtime")
-    );
+    assert!(is_refused());
     s.write(BITCODE, "BC1");
-    assert!(!warns("capture-runtime"));
-    s.edit_backdated(HELPERS, "1", "2");
-    assert!(warns("capture-runtime"));
+    assert!(!is_refused());
+    s.write(&HELPERS.replace("zluda_ptx_impl.cpp", "wmma/tile.def"), "new");
+    s.run("capture-runtime --as-is").ok().says(&["lacks: the bitcode is older", "tile.def"]);
+    assert!(is_refused());
+    s.write(BITCODE, "BC1");
+    assert!(!is_refused());
+    s.git("-C external/ZLUDA checkout -q ptx/lib/zluda_ptx_impl.bc");
+    assert!(is_refused());
+}
+
+#[test]
+fn a_series_may_bring_its_own_bitcode() {
+    let s = Sandbox::shaped();
+    s.write(BITCODE, "BC1");
+    s.edit(HELPERS, "0", "1");
+    s.run("patches save 1.patch").ok();
+    assert_eq!(s.capture("").0, "329 7");
+    s.run("patches revert").ok();
+    s.run("patches apply").ok();
+    assert_eq!(s.capture("").0, "329 7");
+    s.edit(HELPERS, "1", "2");
+    s.run("patches save 1.patch").ok();
+    s.refuses("capture-runtime", &["older than its source"]);
 }
 
 #[test]
@@ -45,6 +67,13 @@ fn the_program_runs_when_the_helpers_have_changed_and_only_then() {
     s.edit_backdated(HELPERS, "1", "2");
     s.set_mtime(BITCODE, SystemTime::now() + Duration::from_secs(90));
     assert_eq!(capture(), ("330 7".into(), 3));
+    // The script, its arguments and its variables are inputs too.
+    s.edit("make bitcode.sh", "tr -cd 0-9", "echo 5");
+    assert_eq!(capture(), ("333 7".into(), 4));
+    s.edit("xtask.toml", "'BC'", "'BC6'");
+    assert_eq!(capture(), ("334 7".into(), 5));
+    s.append("xtask.toml", "[env]\nHELPER_FLAGS = '-O1'\n");
+    assert_eq!([capture().1, capture().1], [6, 6]);
 }
 
 #[test]
@@ -53,12 +82,19 @@ fn a_program_that_fails_or_does_nothing_fails_the_capture_until_it_works() {
     s.append("xtask.toml", "bitcode = ['sh', 'make.sh', 'BC']\n");
     s.edit(HELPERS, "0", "1");
     s.write("make.sh", "");
-    s.run("capture-runtime").fails(&["wrote no .bc"]);
+    s.run("capture-runtime").fails(&["wrote no", "zluda_ptx_impl.bc"]);
     s.write("make.sh", format!("echo BC9 > {BITCODE}; echo no ROCm here >&2; exit 1"));
     s.run("capture-runtime").fails(&["no ROCm here", "bitcode.log"]);
     s.assert_failed("build/capture-2", "the bitcode was not rebuilt");
     s.write("make.sh", COMPILE);
     assert_eq!(s.capture("").0, "329 7");
+    s.write(&BITCODE.replace("impl", "other"), "BC");
+    s.edit(HELPERS, "1", "2");
+    for _ in 0..2 {
+        s.run("capture-runtime").fails(&["wrote no", "zluda_ptx_other.bc", "`unread`"]);
+    }
+    s.append("xtask.toml", "unread = ['*_other.bc']\n");
+    assert_eq!(s.capture("").0, "330 7");
     s.edit("xtask.toml", "'sh'", "'no-such-program'");
     s.refuses("capture-runtime", &["no-such-program", "`bitcode`"]);
 }

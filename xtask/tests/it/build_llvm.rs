@@ -26,8 +26,10 @@ fn leads_from_a_clone_to_a_runtime_and_builds_once() {
     s.edit(CORE, "= 7", "= eight");
     s.run("build-llvm").fails(&["eight", "xtask-build.log"]);
     s.edit(CORE, "eight", "8");
-    let is_behind =
-        || s.run("capture-runtime --bare").ok().stderr.contains("will lack that change");
+    let is_behind = || {
+        let outcome = s.run("capture-runtime --bare");
+        (outcome.code != Some(0)).then(|| outcome.fails(&["cargo xtask build-llvm"])).is_some()
+    };
     assert!(is_behind());
     s.run("build-llvm").ok();
     assert_eq!((is_behind(), s.capture("--bare").0), (false, "328 8".into()));
@@ -85,4 +87,32 @@ fn builds_in_no_folder_that_is_not_a_build_of_this_source() {
     s.run("build-llvm --llvm by-hand").ok().says(&["built"]);
     s.remove(&format!("{SOURCE}/ext/llvm-project"));
     s.refuses("build-llvm --llvm new", &["git submodule update"]);
+}
+
+#[test]
+#[ignore = "needs cmake and ninja"]
+fn a_failed_configure_does_not_keep_its_compiler() {
+    let s = Sandbox::shaped();
+    let test = "include(CheckCSourceCompiles)\ncheck_c_source_compiles(\"int main() { return OLD; }\" IS_OLD)\nif(IS_OLD)\nmessage(FATAL_ERROR \"too old\")\nendif()\n";
+    s.append(&CORE.replace("core.c", "CMakeLists.txt"), test);
+    s.write("xtask.toml", format!("cc = '{}'\n", s.script("old-cc", "exec cc -DOLD=1 \"$@\"")));
+    s.run("build-llvm").fails(&["too old"]);
+    s.write("xtask.toml", "cc = 'cc'\n");
+    s.run("build-llvm").ok();
+}
+
+#[test]
+#[ignore = "needs cmake and ninja"]
+fn a_submodule_is_known_by_its_content_and_so_is_a_build_from_elsewhere() {
+    let s = Sandbox::shaped();
+    s.commit(&format!("{SOURCE}/ext/llvm-project"));
+    s.write("xtask.toml", "");
+    s.edit(CORE, "= 7", "= 8");
+    s.run("build-llvm").ok();
+    let other = Sandbox::new();
+    s.command("cp", &format!("-r external zluda-patches {}", other.root)).run().ok();
+    s.command("cp", &format!("-a build {}", other.root)).run().ok();
+    assert_eq!(other.capture("--bare").0, "328 8");
+    other.edit_backdated(CORE, "= 8", "= 9");
+    other.refuses("capture-runtime --bare", &["not built from this source", "core.c"]);
 }

@@ -107,11 +107,32 @@ mod elf {
     }
 
     #[test]
+    fn hip_excuses_no_symbol_of_another_library_of_rocm() {
+        let s = Sandbox::project();
+        call(&s, "hipInit", Some("amdhip64"));
+        call(&s, "hipblasLtMatmul", None);
+        s.run("capture-runtime").fails(&["1 symbol that nothing supplies: hipblasLtMatmul"]);
+    }
+
+    #[test]
+    fn a_rocm_in_the_settings_lets_the_copy_load_and_supplies_nothing_else() {
+        let s = Sandbox::project();
+        call(&s, "hipInit", Some("amdhip64"));
+        s.append("xtask.toml", &format!("[env]\nLD_LIBRARY_PATH = '{}'\n", s.path("sdk")));
+        s.run("capture-runtime").ok().says(&["it loads on this system"]);
+        call(&s, "hipUnknown", None);
+        s.run("capture-runtime").fails(&["nothing supplies: hipUnknown"]);
+        s.write("sdk/a.c", "void hipUnknown(void) {}\n");
+        s.command("cc", "-shared -fPIC sdk/a.c -o sdk/libhelper.so").run().ok();
+        s.append(LIB_RS, "#[link(name = \"helper\")] extern \"C\" {}\n");
+        s.run("capture-runtime").fails(&["needs libhelper.so"]);
+    }
+
+    #[test]
     fn an_absent_gpu_runtime_is_no_failure_and_excuses_nothing_else() {
         let s = Sandbox::project();
         call(&s, "hipInit", Some("amdhip64"));
-        let check =
-            serde_json::json!({"method": "loader", "loaded": false, "excused": ["libamdhip64.so"]});
+        let check = serde_json::json!({"method": "loader", "loaded": false, "excused": ["libamdhip64.so"], "unchecked": ["hipInit"]});
         assert_eq!(s.run("capture-runtime --json").ok().json()["loadCheck"], check);
         s.copy("sdk/libamdhip64.so", "delivered/rocm/lib/libamdhip64.so.7");
         s.run("capture-runtime")

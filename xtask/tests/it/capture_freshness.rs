@@ -28,7 +28,7 @@ fn assert_captures(s: &Sandbox, arguments: &str, gives: &str, rebuilds: &str) {
 fn everyday_changes_rebuild_just_what_plain_cargo_does() {
     let s = Sandbox::shaped();
     let git = |arguments: &str| _ = s.git(&format!("-C {SOURCE} {arguments}"));
-    let changes: [(&str, &dyn Fn()); 10] = [
+    let changes: [(&str, &dyn Fn()); 11] = [
         (ALL, &|| {}),
         ("", &|| {}),
         ("", &|| s.append(&in_source("README.md"), "more\n")),
@@ -37,6 +37,17 @@ fn everyday_changes_rebuild_just_what_plain_cargo_does() {
             for name in ["notes.tmp", ".offset.h.swp", "offset.h~", "tests/case.txt"] {
                 s.write(&in_source(&format!("ext/solver-sys/{name}")), "");
             }
+        }),
+        ("", &|| {
+            for name in
+                ["unbuilt/Cargo.toml", "unbuilt/data", ".github/ci.yml", "zluda/src/test_ptx/a.ptx"]
+            {
+                s.write(&in_source(name), "");
+            }
+            s.append("xtask.toml", "unread = ['*.svg', 'scripts/']\n");
+            ["zluda/logo.svg", "scripts/x.sh"]
+                .iter()
+                .for_each(|name| s.write(&in_source(name), ""));
         }),
         ("", &|| s.append("xtask.toml", "[env]\nCPATH = '/nowhere'\n")),
         ("zluda", &|| s.append(LIB_RS, "// more\n")),
@@ -56,14 +67,14 @@ fn everyday_changes_rebuild_just_what_plain_cargo_does() {
 }
 
 #[test]
-fn what_cargo_cannot_see_rebuilds_its_own_packages_and_is_named() {
+fn what_cargo_cannot_see_rebuilds_what_could_have_read_it() {
     let s = Sandbox::shaped();
     s.capture("");
     let backdated = [
         ("zluda/src/impl/d4r_replay.rs", "+ 0", "+ 1", "zluda"),
         ("ptx/lib/zluda_ptx_impl.bc", "0", "1", "ptx zluda"),
         ("zluda_macros/src/lib.rs", "(0)", "(1)", "zluda zluda_macros"),
-        ("ext/solver-sys/offset.h", "0", "1", "solver-sys zluda"),
+        ("ext/solver-sys/offset.h", "0", "1", ALL),
     ];
     for (size, (file, old, new, rebuilds)) in (329..).zip(backdated) {
         s.edit_backdated(&in_source(file), old, new);
@@ -71,7 +82,7 @@ fn what_cargo_cannot_see_rebuilds_its_own_packages_and_is_named() {
     }
     // Its script reads this without saying so, and from outside its package.
     s.edit(&in_source("ext/Solver/solver.c"), "+ 0", "+ 1");
-    assert_captures(&s, "", "333 7", "solver-sys zluda");
+    assert_captures(&s, "", "333 7", ALL);
     s.prebuild_llvm(8);
     assert_captures(&s, "", "333 8", "llvm_zluda ptx zluda");
     s.prebuild_llvm(9);
@@ -79,6 +90,58 @@ fn what_cargo_cannot_see_rebuilds_its_own_packages_and_is_named() {
         .ok()
         .says(&["rebuilding llvm_zluda", "llvm/lib/libLLVMCore.a` changed"]);
     assert_captures(&s, "", "333 9", "");
+}
+
+#[test]
+fn a_file_that_nothing_claims_is_named_even_if_git_ignores_it_or_a_build_failed() {
+    let s = Sandbox::shaped();
+    s.append(&in_source(".gitignore"), "config.h\n");
+    s.edit(&in_source("ext/solver-sys/offset.h"), "#define OFFSET 0", "#include \"config.h\"");
+    let config = |number: u32| {
+        s.write(&in_source("ext/solver-sys/config.h"), format!("#define OFFSET {number}\n"))
+    };
+    config(0);
+    s.capture("");
+    config(1);
+    s.run("capture-runtime")
+        .ok()
+        .says(&["config.h` changed, and nothing says what reads it", "`unread`"]);
+    config(2);
+    s.append(&in_source("zluda_macros/src/lib.rs"), "broken");
+    s.run("capture-runtime").exits(1);
+    s.edit(&in_source("zluda_macros/src/lib.rs"), "broken", "");
+    assert_eq!(s.capture("").0, "330 7");
+}
+
+#[test]
+fn a_build_script_may_write_an_ignored_file_into_the_source() {
+    let s = Sandbox::shaped();
+    s.append(&in_source(".gitignore"), "generated.h\n");
+    s.edit(
+        &in_source("zluda/build.rs"),
+        "fn main() {",
+        "fn main() { std::fs::write(\"generated.h\", \"same\").unwrap();",
+    );
+    assert_eq!(s.capture("").0, "328 7");
+    assert_captures(&s, "", "328 7", "");
+}
+
+#[test]
+fn another_c_compiler_or_other_flags_rebuild_what_scripts_made() {
+    let s = Sandbox::shaped();
+    s.edit(
+        &in_source("ext/solver-sys/build.rs"),
+        r#"new("cc")"#,
+        r#"new(std::env::var("CC").unwrap())"#,
+    );
+    s.edit(&in_source("ext/Solver/solver.c"), "+ 0", "+ MADE_BY");
+    s.set("cc", s.script("compiler", "exec cc -DMADE_BY=1 $CFLAGS \"$@\""));
+    s.capture("");
+    s.edit_backdated("compiler", "=1", "=2");
+    assert_captures(&s, "", "330 7", "llvm_zluda ptx solver-sys zluda");
+    s.append("xtask.toml", "[env]\nCFLAGS = '-UMADE_BY -DMADE_BY=3'\n");
+    assert_eq!(s.capture("").0, "331 7");
+    assert_captures(&s, "", "331 7", "");
 }
 
 #[test]
@@ -122,7 +185,7 @@ fn cargos_build_dir_may_outlive_the_target_folder() {
 }
 
 #[test]
-fn a_file_that_git_ignores_counts_only_if_the_build_reads_it() {
+fn an_editors_file_counts_only_if_it_is_claimed() {
     let s = Sandbox::shaped();
     s.set("wrapper", s.fake("tools/wrapper"));
     s.write(&in_source("zluda/src/number.tmp"), "1");

@@ -53,6 +53,11 @@ fn builds_an_audited_copy_and_leaves_the_delivered_runtime_alone() {
         .iter()
         .for_each(|(key, value)| assert_eq!(report.get(key), Some(value), "{key}"));
     assert_eq!(report["patches"][0]["state"], "applied");
+    let cache = cfg!(unix).then(|| format!("XDG_CACHE_HOME={}", s.path("build/capture-1/cache")));
+    assert_eq!(
+        (&report["cacheVariable"], &report["lacks"]),
+        (&cache.into(), &serde_json::json!([]))
+    );
 
     // The second run recompiles nothing, and saves the first one's artifact.
     s.git(&format!("-C {SOURCE} init -q"));
@@ -94,8 +99,14 @@ fn verify_runtime_names_each_difference_after_a_move() {
 #[test]
 fn a_compile_error_is_shown_and_reported() {
     let s = Sandbox::project();
+    s.write(".cargo/config.toml", "term = { color = 'always', quiet = true }\n");
     s.append(LIB_RS, "fn broken() -> u8 { \"text\" }\n");
-    s.run("capture-runtime").fails(&["mismatched types", "src/lib.rs", "cargo.log"]);
+    s.run("capture-runtime").fails(&[
+        "Compiling zluda",
+        "mismatched types",
+        "src/lib.rs",
+        "cargo.log",
+    ]);
     let report = s.assert_failed("build/capture-1", "mismatched types");
     assert!(
         report["originalRuntimeSha256"].is_string()
@@ -116,6 +127,7 @@ fn a_failed_build_names_its_likely_cause() {
     let linking = |library: &str| format!("#[link(name = {library})] extern \"C\" {{}}");
     for (line, advice) in [
         ("pub fn newer() { std::intrinsics::abort() }".into(), "Rust is probably too old"),
+        ("compile_error!(\"Unknown build profile: build\");".into(), "an older toolchain"),
         (linking("\"hipblaslt\""), "a ROCm library is absent"),
         (linking("\"LLVMGone\", kind = \"static\""), "the prebuilt LLVM lacks"),
         ("pub const B: &[u8] = include_bytes!(\"gone.bc\");".into(), "a bitcode file is missing"),
@@ -204,6 +216,21 @@ fn nothing_leaks_into_the_build_and_no_secret_into_the_report() {
         report["environment"]["set"]["SCCACHE_REDIS"].is_string()
             && !report.to_string().contains("hunter2")
     );
+}
+
+#[test]
+#[cfg(unix)]
+fn a_value_that_a_failing_tool_prints_is_hidden() {
+    let s = Sandbox::project();
+    let wrapper = "case \"$*\" in --version) ;; *nvcuda*) echo \"error: no $CACHE, nor hunter2\" >&2; exit 1;; *) exec \"$@\";; esac";
+    s.set("wrapper", s.script("wrapper", wrapper));
+    s.append("xtask.toml", "[env]\nCACHE = 'redis://ci:hunter2@localhost'\n");
+    let outcome = s.run("capture-runtime").fails(&["no $CACHE"]);
+    for text in
+        [outcome.stderr, s.read("build/capture-1/build.json"), s.read("build/capture-1/cargo.log")]
+    {
+        assert!(text.contains("$CACHE") && !text.contains("hunter2"), "{text}");
+    }
 }
 
 #[test]
@@ -444,8 +471,8 @@ fn inputs_that_cargo_does_not_watch_are_never_stale() {
     }
     s.append(&file("zluda/Cargo.toml"), "[dependencies]\ndep = '1'\nptx.path = '../ptx'\n");
     s.command("cargo", "generate-lockfile --offline").current_dir(s.path(SOURCE)).run().ok();
-    s.edit(&file("zluda/build.rs"), "fn main() {", r#"fn main() { std::fs::copy("../ptx/lib/n", std::env::var("OUT_DIR").unwrap() + "/n").unwrap();"#);
-    s.write(&file("ptx/lib/n"), "0");
+    s.edit(&file("zluda/build.rs"), "fn main() {", r#"fn main() { std::fs::copy("../ptx/data/n", std::env::var("OUT_DIR").unwrap() + "/n").unwrap();"#);
+    s.write(&file("ptx/data/n"), "0");
     s.write("outside.rs", "0");
     let sum = format!(
         r#"size as i32 + dep::N + include!(concat!(env!("OUT_DIR"), "/n")) + include!("{}")"#,
@@ -454,7 +481,7 @@ fn inputs_that_cargo_does_not_watch_are_never_stale() {
     s.edit(REPLAY, "size as i32", &sum);
     s.run("capture-runtime").ok();
     for (number, name) in
-        (2..).zip([file("vendor/dep/src/lib.rs"), file("ptx/lib/n"), "outside.rs".into()])
+        (2..).zip([file("vendor/dep/src/lib.rs"), file("ptx/data/n"), "outside.rs".into()])
     {
         s.edit(&name, "0", "1");
         s.set_mtime("outside.rs", SystemTime::UNIX_EPOCH);

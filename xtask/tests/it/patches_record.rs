@@ -155,8 +155,9 @@ fn a_damaged_record_is_inferred_anew_and_a_later_one_is_refused() {
 #[test]
 fn a_capture_calls_a_patch_applied_only_if_its_text_is_there() {
     let s = Sandbox::project();
-    let state =
-        || s.run("capture-runtime --dry-run --json").ok().json()["patches"][0]["state"].clone();
+    let state = || {
+        s.run("capture-runtime --dry-run --as-is --json").ok().json()["patches"][0]["state"].clone()
+    };
     s.write("zluda-patches/1.patch", CREATES);
     s.run("patches apply").ok();
     s.append(&format!("{SOURCE}/new"), "four\n");

@@ -18,7 +18,7 @@ fn reports_every_problem_at_once_before_any_output_exists() {
     s.set("linker", "no-such-linker");
     s.append("xtask.toml", "companions = ['libunwind.dll']\n");
     let words = [
-        "7 problems",
+        "8 problems",
         "cargo xtask patches apply",
         "git lfs pull",
         "Cargo.lock is stale",
@@ -30,6 +30,43 @@ fn reports_every_problem_at_once_before_any_output_exists() {
     for task in ["capture-runtime", "capture-runtime --dry-run", "doctor capture"] {
         s.refuses(task, &words);
     }
+}
+
+#[test]
+fn what_the_library_would_lack_fails_every_check_unless_it_is_built_as_it_is() {
+    use crate::support::patches::{numbers, replacing};
+    let s = Sandbox::project();
+    s.write(&format!("{SOURCE}/a"), numbers());
+    s.write(&format!("{SOURCE}/ext/llvm-project/x"), numbers());
+    s.append(LIB_RS, "pub const LLVM: &str = \"ZLUDA_LLVM_BUILD_DIR\";\n");
+    let patch = |text: String| s.write("zluda-patches/1.patch", text);
+    let lacks = |words: &str| {
+        for task in ["capture-runtime", "capture-runtime --dry-run", "doctor capture"] {
+            s.refuses(task, &[words, "--as-is"]);
+        }
+        let report = s.run("capture-runtime --dry-run --as-is --json").ok().json();
+        assert!(report["lacks"][0].as_str().unwrap().contains(words), "{}", report["lacks"]);
+    };
+    patch(replacing("a", 5, "five"));
+    lacks("pending: 1.patch");
+    s.run("capture-runtime --as-is").ok().says(&["passed", "lacks: pending: 1.patch"]);
+    assert_eq!(
+        s.json("build/capture-1/build.json")["lacks"],
+        serde_json::json!(["pending: 1.patch"])
+    );
+    s.run("doctor capture --as-is").ok().says(&["pending: 1.patch"]);
+    s.run("patches apply").ok();
+    patch(replacing("a", 5, "FIVE"));
+    lacks("revised");
+    patch(replacing("a", 50, "fifty"));
+    lacks("in conflict");
+    patch("no patch".into());
+    lacks("state of the patches is unknown");
+    s.remove("zluda-patches/1.patch");
+    lacks("no longer in the series");
+    patch(replacing("ext/llvm-project/x", 5, "five"));
+    s.run("patches apply").ok();
+    lacks("was not built from this source");
 }
 
 #[test]
@@ -50,6 +87,7 @@ fn the_marker_is_a_setting_and_its_advice_fits_the_patches() {
     s.edit(LIB_RS, "impl/d4r_replay.rs", "impl/other.rs");
     s.run("capture-runtime").fails(&["d4r_replay.rs` was not compiled"]);
     s.remove(REPLAY);
+    s.remove("zluda-patches");
     marker("");
     assert!(s.run("capture-runtime --json").ok().json()["captureSourceSha256"].is_null());
 }
@@ -93,6 +131,7 @@ fn names_a_missing_tool_target_crate_or_rust_version() {
 fn what_only_may_matter_is_a_warning_and_a_dry_run_writes_nothing() {
     let s = Sandbox::project();
     s.write(&format!("{SOURCE}/.gitmodules"), "[submodule \"l\"]\n\tpath = ext/llvm-project\n");
+    s.run("patches apply").ok();
     s.edit(REPLAY, "=> Some(328),", "=> {\n            Some(328)\n        }");
     let before = s.tree(".");
     s.run("capture-runtime --dry-run").ok().says(&[

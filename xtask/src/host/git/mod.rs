@@ -79,6 +79,15 @@ pub fn changes(repository: &Utf8Path, part: &str) -> Result<BTreeMap<String, Str
     Ok(entries.map(|(how, file)| (file.into(), how.trim().into())).collect())
 }
 
+/// Whether git ignores this file of the repository.
+pub fn ignores(repository: &Utf8Path, file: &Utf8Path) -> bool {
+    let ask = |sh: Shell| {
+        // This command takes plain paths, and refuses to be told so.
+        output(cmd!(sh, "git check-ignore --quiet -- {file}").env_remove("GIT_LITERAL_PATHSPECS"))
+    };
+    shell(repository).and_then(ask).is_ok_and(|output| output.ending.succeeded())
+}
+
 /// The folders that `.gitmodules` names.
 pub fn submodules(repository: &Utf8Path) -> Vec<Utf8PathBuf> {
     let text = files::read_text(&repository.join(".gitmodules"), files::MIB).unwrap_or_default();

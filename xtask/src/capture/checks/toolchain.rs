@@ -6,9 +6,9 @@ use anyhow::{Result, anyhow, bail, ensure};
 use camino::Utf8Path;
 use xshell::cmd;
 
-use super::environment::Environment;
-use super::metadata::{self, Package, Workspace};
-use super::settings::Settings;
+use crate::capture::build::metadata::{self, Package, Workspace};
+use crate::capture::environment::Environment;
+use crate::capture::settings::Settings;
 use crate::host::problems::Problems;
 use crate::host::{files, parallel, process};
 use crate::ui;
@@ -73,9 +73,10 @@ pub fn version(environment: &Environment, key: &str, program: &Utf8Path) -> Resu
         process::read(environment.for_check(cmd!(sh, "{program} --version")))
     };
     let answer = ask().map_err(|error| {
-        anyhow!("{key} cannot run: {error:#}\ninstall it, or set `{key}` in xtask.toml")
+        let error = environment.secrets.hide(&format!("{error:#}"));
+        anyhow!("{key} cannot run: {error}\ninstall it, or set `{key}` in xtask.toml")
     })?;
-    Ok(answer.lines().next().unwrap_or("").into())
+    Ok(environment.secrets.hide(answer.lines().next().unwrap_or("")))
 }
 
 /// Links an empty library, which takes the target's standard library and a working linker.
@@ -110,7 +111,7 @@ fn try_linking(settings: &Settings, environment: &Environment) -> Result<()> {
         .collect();
     bail!(
         "the linker for {triple} does not work\n{}\ninstall it, or set `linker` in xtask.toml",
-        said.join("\n")
+        environment.secrets.hide(&said.join("\n"))
     )
 }
 

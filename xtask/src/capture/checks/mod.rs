@@ -1,89 +1,118 @@
 //! Every check that can be made before the build. It writes nothing in the project.
 
+mod lacks;
+pub mod source;
+pub mod toolchain;
+
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
+use super::build::llvm;
+use super::build::metadata::Workspace;
 use super::environment::{Environment, LLVM_VARIABLE};
-use super::layout::{Item, Layout};
-use super::loader::read_library;
-use super::metadata::Workspace;
+use super::inputs::Inputs;
+use super::runtime::layout::{Item, Layout};
+use super::runtime::loader::read_library;
 use super::settings::Settings;
-use super::toolchain::{self, Versions};
-use super::walk::Walk;
-use super::{bitcode, llvm, source};
 use crate::host::problems::Problems;
 use crate::host::{files, numbered, os, paths};
-use crate::patches::{self, PatchStatus, State};
+use crate::patches::{self, Scope, Status};
 use crate::ui;
+use toolchain::Versions;
 
 /// A release build of ZLUDA takes some gigabytes.
 const ROOM_FOR_BUILD: u64 = 4 << 30;
 /// Cargo's deepest files lie about this far below its target folder.
 const CARGO_PATH_LENGTH: usize = 150;
 
-pub struct Preflight {
+pub struct Checked {
     pub environment: Environment,
     pub versions: Versions,
     pub workspace: Workspace,
+    pub inputs: Inputs,
     /// Of the prebuilt LLVM, if the source can use one.
     pub llvm_config: Option<Utf8PathBuf>,
     /// `None` if their state could not be worked out.
-    pub patches: Option<Vec<PatchStatus>>,
+    pub patches: Option<Status>,
+    pub lacks: Vec<String>,
+    /// The variable by which ZLUDA finds its cache, where there is one.
+    pub cache_variable: Option<&'static str>,
 }
 
 /// The runtime is checked if one is set.
-pub fn check(settings: &Settings, problems: &mut Problems) -> Result<Preflight> {
+pub fn check(settings: &Settings, problems: &mut Problems) -> Result<Checked> {
     let (source, environment) = (&settings.source, Environment::for_cargo(settings)?);
-    let (mut versions, workspace) = toolchain::check(settings, &environment, problems);
-    let (mut patches, mut llvm_config) = (None, None);
+    let (versions, workspace) = toolchain::check(settings, &environment, problems);
+    let mut checked = Checked {
+        environment,
+        versions,
+        workspace,
+        inputs: Inputs::default(),
+        llvm_config: None,
+        patches: None,
+        lacks: Vec::new(),
+        cache_variable: None,
+    };
     if !source.join("Cargo.toml").is_file() {
         problems.add(format!("there is no ZLUDA source at `{source}`: it has no Cargo.toml\nput your patched ZLUDA there, or pass --source DIR"));
-    } else if let Some(walk) = problems.check(Walk::of_source(settings)) {
-        patches = patch_states(settings);
-        let is_any_pending = patches
-            .iter()
-            .flatten()
-            .any(|patch| matches!(patch.state, State::Pending | State::Revised));
-        problems.check(source::check_marker(settings, is_any_pending));
-        source::check_files(settings, &walk, problems);
-        problems.check(bitcode::check(settings, &environment));
-        llvm_config = problems.check(find_usable_llvm(settings, &workspace, &walk)).flatten();
+    } else if let Some(inputs) = problems.check(Inputs::take(settings, &checked.workspace)) {
+        checked = check_source(settings, Checked { inputs, ..checked }, problems);
     }
-    // An LLVM for Windows has a llvm-config that cannot run here.
-    if let Some(program) = &llvm_config
-        && (os::IS_WINDOWS || program.extension() != Some("exe"))
-    {
-        versions.extend(
-            problems
-                .check(toolchain::version(&environment, "llvm", program))
-                .map(|line| ("llvm", line)),
-        );
-    }
-    let checked =
+    let runtime =
         settings.runtime.as_ref().map(|runtime| check_runtime(settings, runtime, problems));
-    let runtime_bytes = checked.and_then(|checked| problems.check(checked)).unwrap_or(0);
+    let runtime_bytes = runtime.and_then(|bytes| problems.check(bytes)).unwrap_or(0);
     check_companions(settings, problems);
     check_room(settings, runtime_bytes);
-    Ok(Preflight { environment, versions, workspace, llvm_config, patches })
+    Ok(checked)
+}
+
+fn check_source(settings: &Settings, mut checked: Checked, problems: &mut Problems) -> Checked {
+    let Checked { environment, workspace, inputs, versions, .. } = &mut checked;
+    source::check_files(settings, inputs, problems);
+    if let Some((program, _)) =
+        settings.bitcode.as_ref().filter(|(program, _)| environment.find(program).is_none())
+    {
+        problems.add(format!("there is no program `{program}`\nmend `bitcode` in xtask.toml; for a script, name its interpreter first"));
+    }
+    let llvm_config = problems.check(find_usable_llvm(settings, workspace, inputs)).flatten();
+    // An LLVM for Windows has a llvm-config that cannot run here.
+    if let Some(program) =
+        llvm_config.as_ref().filter(|program| os::IS_WINDOWS || program.extension() != Some("exe"))
+    {
+        let version = problems.check(toolchain::version(environment, "llvm", program));
+        versions.extend(version.map(|line| ("llvm", line)));
+    }
+
+    let patches = patches::status(&settings.patches, Scope::Source);
+    let prebuilt = llvm_config.as_ref().and(settings.llvm.as_deref());
+    let lacks = problems
+        .check(lacks::find(settings, environment, inputs, &patches, prebuilt))
+        .unwrap_or_default();
+    if !settings.as_is {
+        lacks.iter().for_each(|lack| {
+            problems.add(format!("{lack}\nor pass --as-is, to build what is there"))
+        });
+    }
+    // Stock ZLUDA on Windows asks the system for its folder, and no variable moves that.
+    let cache_variable = match settings.target.is_windows() {
+        true => {
+            Some("ZLUDA_CACHE_DIR").filter(|name| source::reads_variable(workspace, inputs, name))
+        }
+        false => Some("XDG_CACHE_HOME"),
+    };
+    Checked { llvm_config, patches: patches.ok(), lacks, cache_variable, ..checked }
 }
 
 fn find_usable_llvm(
     settings: &Settings,
     workspace: &Workspace,
-    walk: &Walk,
+    inputs: &Inputs,
 ) -> Result<Option<Utf8PathBuf>> {
     let Some(prebuilt) = &settings.llvm else { return Ok(None) };
-    let folders: Vec<&Utf8Path> =
-        workspace.packages_on_disk().map(|package| package.folder()).collect();
-    let is_built = |file: &&Utf8PathBuf| {
-        folders.is_empty() || folders.iter().any(|folder| file.starts_with(folder))
-    };
-    let mut rust_files =
-        walk.paths().filter(|file| file.extension() == Some("rs")).filter(is_built);
-    if rust_files.any(|file| llvm::is_read_by(&fs_err::read_to_string(file).unwrap_or_default())) {
+    if source::reads_variable(workspace, inputs, LLVM_VARIABLE) {
         return llvm::find_config(prebuilt).map(Some);
     }
-    let instead = match walk.llvm_sources.first() {
+    let instead = match inputs.llvm_sources.first() {
         Some(own) => format!(
             "unless it has done so before, cargo will build LLVM from `{own}`, which can take hours: raise --timeout"
         ),
@@ -93,32 +122,6 @@ fn find_usable_llvm(
         "the source never reads {LLVM_VARIABLE}, so it cannot use a prebuilt LLVM\n{instead}\npatch its build script to read that variable, or set `llvm = ''` in xtask.toml"
     ));
     Ok(None)
-}
-
-/// A patch counts as applied only if all of it is in the source, as it is written now.
-pub fn patch_states(settings: &Settings) -> Option<Vec<PatchStatus>> {
-    let status = patches::status(&settings.patches, patches::Scope::Source);
-    let mut patches = status
-        .map_err(|error| ui::warn(format!("the state of the patches is unknown: {error:#}")))
-        .ok()?
-        .patches;
-    for patch in
-        patches.iter_mut().filter(|patch| patch.state == State::Applied && patch.overwritten)
-    {
-        patch.state = State::Edited;
-    }
-    let absent: Vec<_> = patches
-        .iter()
-        .filter(|patch| patch.state != State::Applied)
-        .map(|patch| &patch.name)
-        .collect();
-    if !absent.is_empty() {
-        ui::warn(format!(
-            "not applied as written: {}; see `cargo xtask patches status`",
-            ui::some_of(absent)
-        ));
-    }
-    Some(patches)
 }
 
 /// Returns the size of its files.

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 
-use super::settings::{Settings, Target};
+use crate::capture::settings::{Settings, Target};
 use crate::host::problems::Problems;
 use crate::host::stamp::Stamp;
 use crate::host::{files, paths};

@@ -11,9 +11,9 @@ use serde::Serialize;
 
 use super::layout::Layout;
 use super::loader::{Need, Runtime, Trace, read_library};
-use super::metadata::Workspace;
-use super::settings::Settings;
-use crate::formats::library::Library;
+use crate::capture::build::metadata::Workspace;
+use crate::capture::settings::Settings;
+use crate::formats::library::{Import, Library};
 use crate::host::{interrupt, os, paths};
 use crate::ui;
 
@@ -50,6 +50,9 @@ pub struct LoadCheck {
     /// Whether the library did load. It cannot while anything is excused.
     pub loaded: bool,
     pub excused: Vec<String>,
+    /// The symbols that an excused library of ROCm must supply.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    unchecked: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -73,20 +76,22 @@ pub fn check<'a>(
     if let Some((runtime, old)) = settings.runtime.as_ref().zip(layout.delivered_library.as_ref()) {
         check_stands_in(&library, old)?;
         let files = layout.items.keys().map(|place| runtime.join(place)).collect();
-        delivered = Some(Runtime { loaded: vec![runtime.join(&layout.library_places[0])], files });
+        delivered = Some(Runtime {
+            loaded: vec![runtime.join(&layout.library_places[0])],
+            files,
+            borrowed: Vec::new(),
+        });
     }
     // A companion may also be data.
     let companions = settings.companions.iter().filter(|file| read_library(file).is_ok());
     let companions = companions.map(|file| folder.join(layout.place_of_companion(file)));
-    let copy = Runtime {
+    let mut copy = Runtime {
         loaded: [path].into_iter().chain(companions).collect(),
         files: places.map(|place| folder.join(place)).collect(),
+        borrowed: Vec::new(),
     };
 
     let method = if settings.target.is_host() { Method::Loader } else { Method::Files };
-    let attempt = (method == Method::Loader).then(|| copy.load());
-    interrupt::check()?;
-    let loaded = matches!(attempt, Some(Ok(())));
     // Windows' loader does not say what it missed.
     let trace = if method == Method::Loader && !os::IS_WINDOWS {
         Runtime::trace_with_loader
@@ -95,6 +100,15 @@ pub fn check<'a>(
     };
     let Trace { mut missing, found } = trace(&copy)?;
     check_self_contained(settings, workspace, folder, &found)?;
+    if method == Method::Loader {
+        copy.borrowed = rocm_to_borrow(settings, &missing, &copy.files);
+    }
+    if !copy.borrowed.is_empty() {
+        missing = trace(&copy)?.missing;
+    }
+    let attempt = (method == Method::Loader).then(|| copy.load());
+    interrupt::check()?;
+    let loaded = matches!(attempt, Some(Ok(())));
     let exports = library.export_names();
     missing.retain(|need| match need {
         // Wine's loader accepts a DLL that lacks a symbol, and aborts when that is called.
@@ -118,7 +132,49 @@ pub fn check<'a>(
         Some(delivered) if !missing.is_empty() => trace(&delivered).unwrap_or_default().missing,
         _ => BTreeSet::new(),
     };
-    Ok(LoadCheck { method, loaded, excused: excuse(&missing, &lacked_before, &copy.files)? })
+    let (excused, mut unchecked) = excuse(&missing, &lacked_before, &copy.files)?;
+    // A DLL's imports name their library.
+    let is_excused =
+        |import: &&Import| import.library.as_ref().is_some_and(|dll| excused.contains(dll));
+    unchecked
+        .extend(library.imports.iter().filter(is_excused).map(|import| import.symbol.name.clone()));
+    if !excused.is_empty() {
+        ui::warn(format!(
+            "the copy could not be loaded here, for lack of {}; the machine with the GPU must have that\nunchecked, and all in build.json: {}",
+            ui::some_of(&excused),
+            if unchecked.is_empty() { "no symbol".into() } else { ui::some_of(&unchecked) }
+        ));
+    }
+    Ok(LoadCheck { method, loaded, excused, unchecked })
+}
+
+/// The folders on `[env]`'s library paths that have what is missing, if that is ROCm and nothing else.
+fn rocm_to_borrow(
+    settings: &Settings,
+    missing: &BTreeSet<Need>,
+    bundled: &[Utf8PathBuf],
+) -> Vec<Utf8PathBuf> {
+    let libraries = Vec::from_iter(
+        missing
+            .iter()
+            .filter_map(|need| if let Need::Library(name) = need { Some(name) } else { None }),
+    );
+    if !libraries
+        .iter()
+        .all(|name| in_rocm(name).is_some() && other_version(name, bundled).is_none())
+    {
+        return Vec::new();
+    }
+    let lists =
+        [os::LIBRARY_PATH, "LIBRARY_PATH"].into_iter().filter_map(|name| settings.env.get(name));
+    let folders = lists
+        .flat_map(std::env::split_paths)
+        .filter_map(|folder| Utf8PathBuf::try_from(folder).ok());
+    folders
+        .filter(|folder| {
+            folder.is_absolute() && libraries.iter().any(|name| folder.join(name).is_file())
+        })
+        .collect()
 }
 
 fn check_stands_in(new: &Library, delivered: &Utf8Path) -> Result<()> {
@@ -165,13 +221,13 @@ fn check_self_contained(
     Ok(())
 }
 
-/// Names what is excused, or fails with what is not.
+/// Names what is excused and the symbols that go unchecked for it, or fails with what is not excused.
 fn excuse(
     missing: &BTreeSet<Need>,
     lacked_before: &BTreeSet<Need>,
     bundled: &[Utf8PathBuf],
-) -> Result<Vec<String>> {
-    let (mut excused, mut problems) = (Vec::new(), Vec::new());
+) -> Result<(Vec<String>, BTreeSet<String>)> {
+    let (mut excused, mut unchecked, mut problems) = (Vec::new(), BTreeSet::new(), Vec::new());
     let (mut rocm_symbols, mut symbols) = (Vec::new(), Vec::new());
     // Libraries sort before symbols.
     for need in missing {
@@ -184,9 +240,9 @@ fn excuse(
                 None => excused.push(name.clone()),
             }
         } else if !is_library
-            && rocm_symbols.iter().any(|start| name.trim_start_matches('_').starts_with(start))
+            && start_in_rocm(name).is_some_and(|start| rocm_symbols.contains(&start))
         {
-            continue;
+            unchecked.insert(name.clone());
         } else if lacked_before.contains(need) {
             excused.push(name.clone());
         } else if is_library {
@@ -205,13 +261,15 @@ fn excuse(
     if !problems.is_empty() {
         bail!("the new library does not load from the copy\n{}", problems.join("\n"));
     }
-    if !excused.is_empty() {
-        ui::warn(format!(
-            "the copy could not be loaded here, for lack of {}; the machine with the GPU must have that",
-            ui::some_of(&excused)
-        ));
-    }
-    Ok(excused)
+    Ok((excused, unchecked))
+}
+
+/// The longest start that fits, since `hipblasLtMatmul` is not HIP's.
+fn start_in_rocm(symbol: &str) -> Option<&'static str> {
+    let starts = ROCM.into_iter().map(|(_, start)| start);
+    starts
+        .filter(|start| symbol.trim_start_matches('_').starts_with(start))
+        .max_by_key(|start| start.len())
 }
 
 /// The entry for a file such as `libamdhip64.so.7` or `amdhip64_7.dll`.

@@ -14,7 +14,12 @@ const NO_LIBRARY: &[&str] = &[
     "cannot open input file",
 ];
 
-const SIGNS: [Sign; 8] = [
+const SIGNS: [Sign; 9] = [
+    Sign {
+        says: &["Unknown build profile"],
+        about: &[],
+        advice: "this cargo's layout of its build folder is too new for ZLUDA's build script: set `rust` in xtask.toml to an older toolchain, or patch try_get_build_profile_name in llvm_zluda/build.rs",
+    },
     Sign {
         says: &["E0658", "requires rustc", "is not stabilized"],
         about: &[],

@@ -1,13 +1,11 @@
-//! Checks of the ZLUDA source, and what git knows of it.
-
-use std::collections::BTreeMap;
+//! Checks of the ZLUDA source.
 
 use anyhow::{Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::fingerprint::name_from;
-use super::settings::Settings;
-use super::walk::Walk;
+use crate::capture::build::metadata::Workspace;
+use crate::capture::inputs::Inputs;
+use crate::capture::settings::Settings;
 use crate::formats::rust_source::{self, Verdict};
 use crate::host::problems::Problems;
 use crate::host::{files, git};
@@ -17,7 +15,7 @@ pub const REPLAY_FILE: &str = "zluda/src/impl/d4r_replay.rs";
 pub const BITCODE_FOLDER: &str = "ptx/lib";
 pub const MAIN_BITCODE: &str = "ptx/lib/zluda_ptx_impl.bc";
 
-pub fn check_files(settings: &Settings, walk: &Walk, problems: &mut Problems) {
+pub fn check_files(settings: &Settings, inputs: &Inputs, problems: &mut Problems) {
     let source = &settings.source;
     if settings.bitcode.is_none() && !source.join(MAIN_BITCODE).is_file() {
         problems.add(format!("the source lacks {MAIN_BITCODE}\nrestore it with git, and run `git lfs pull` in `{source}`"));
@@ -28,7 +26,7 @@ pub fn check_files(settings: &Settings, walk: &Walk, problems: &mut Problems) {
         Some("dll") => settings.target.is_windows(),
         _ => false,
     };
-    problems.check(check_not_lfs_pointers(walk.paths().filter(is_needed), source));
+    problems.check(check_not_lfs_pointers(inputs.digests.keys().filter(is_needed), source));
 
     for folder in git::submodules(source) {
         if files::list(&source.join(&folder)).unwrap_or_default().is_empty() {
@@ -84,35 +82,17 @@ pub fn check_not_lfs_pointers<'a>(
     Ok(())
 }
 
-pub struct GitState {
-    /// The source's own commit.
-    pub base: Option<String>,
-    /// Each file that differs from it, with git's letters for how. `None` if git cannot say.
-    pub changes: Option<BTreeMap<String, String>>,
-    pub in_words: String,
-}
-
-/// `repositories` are the source and its submodules.
-pub fn git_state(source: &Utf8Path, repositories: &[Utf8PathBuf]) -> GitState {
-    if !source.join(".git").exists() {
-        return GitState { base: None, changes: None, in_words: "not a git repository".into() };
-    }
-    let list = || -> Result<BTreeMap<String, String>> {
-        let mut changes = BTreeMap::new();
-        for repository in repositories.iter().filter(|repository| repository.starts_with(source)) {
-            let own = git::changes(repository, ".")?.into_iter();
-            changes.extend(own.map(|(file, how)| (name_from(source, &repository.join(file)), how)));
-        }
-        Ok(changes)
+/// Whether the Rust files of the packages that are built name this variable.
+pub fn reads_variable(workspace: &Workspace, inputs: &Inputs, name: &str) -> bool {
+    let folders = Vec::from_iter(workspace.packages_on_disk().map(|package| package.folder()));
+    let is_built = |file: &&Utf8PathBuf| {
+        folders.is_empty() || folders.iter().any(|folder| file.starts_with(folder))
     };
-    let changes = list();
-    let in_words = match &changes {
-        Ok(changes) if changes.is_empty() => "clean".into(),
-        Ok(changes) => {
-            let lines: Vec<_> = changes.iter().map(|(file, how)| format!("{how} {file}")).collect();
-            format!("modified: {}", lines.join(", "))
-        }
-        Err(error) => format!("unknown: {error:#}"),
-    };
-    GitState { base: git::commit(source, "HEAD"), changes: changes.ok(), in_words }
+    let mut files =
+        inputs.digests.keys().filter(|file| file.extension() == Some("rs")).filter(is_built);
+    files.any(|file| {
+        let text = fs_err::read_to_string(file).unwrap_or_default();
+        text.contains(name)
+            && text.lines().any(|line| line.contains(name) && !line.trim_start().starts_with("//"))
+    })
 }

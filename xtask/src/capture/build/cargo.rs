@@ -10,9 +10,9 @@ use serde::Deserialize;
 use xshell::cmd;
 
 use super::advice::Errors;
-use super::environment::Environment;
 use super::metadata::Workspace;
-use super::settings::Settings;
+use crate::capture::environment::Environment;
+use crate::capture::settings::Settings;
 use crate::host::process::{self, Ending, Stream};
 use crate::host::{files, stamp};
 use crate::ui::Progress;
@@ -83,14 +83,14 @@ impl ScriptRun {
     }
 }
 
-/// The original's command. The last option makes cargo name what it built.
+/// The original's command. The last two options let us read what cargo says.
 pub fn build_command(settings: &Settings, environment: &Environment) -> Result<Command> {
     let sh = environment.shell()?;
     let (cargo, triple) = (environment.program(&settings.cargo)?, settings.target.triple());
     Ok(environment.for_build(cmd!(
         sh,
         "{cargo} build --offline --locked --release --target {triple} -p zluda
-            --message-format=json-render-diagnostics"
+            --color=never --message-format=json-render-diagnostics"
     )))
 }
 
@@ -102,17 +102,18 @@ impl Cargo<'_> {
         let (mut crates, mut scripts) = (Vec::new(), Vec::new());
         let (command, started) = (build_command(self.settings, self.environment)?, stamp::now());
         let ending = process::stream(command, self.settings.timeout, &mut |stream, line| {
-            log.write_all(line)?;
             let line = String::from_utf8_lossy(line);
+            let shown = self.environment.secrets.hide(&line);
+            log.write_all(shown.as_bytes())?;
             if stream == Stream::Stderr {
-                errors.read(line.trim_end());
+                errors.read(shown.trim_end());
                 // Cargo right-aligns its verbs. What a build script prints is indented otherwise.
                 compiled.extend(line.strip_prefix("   Compiling ").map(String::from));
                 if ["   Compiling ", "    Finished ", "    Blocking "]
                     .iter()
                     .any(|verb| line.starts_with(verb))
                 {
-                    progress.tell(line.trim_end());
+                    progress.tell(shown.trim_end());
                 }
                 return Ok(());
             }
@@ -164,11 +165,12 @@ impl Cargo<'_> {
         let packages = packages.iter().map(|name| format!("--package={name}"));
         let clean =
             cmd!(sh, "{cargo} clean --offline --locked --release --target {triple} {packages...}");
-        process::read(self.environment.for_build(clean)).map(drop).with_context(|| {
-            format!(
-                "cannot discard old results; remove `{}` and run again",
-                self.workspace.build_folder
-            )
+        process::read(self.environment.for_build(clean)).map(drop).map_err(|error| {
+            let (said, folder) = (
+                self.environment.secrets.hide(&format!("{error:#}")),
+                &self.workspace.build_folder,
+            );
+            anyhow::anyhow!("cannot discard old results: {said}\nremove `{folder}`, and run again")
         })
     }
 }

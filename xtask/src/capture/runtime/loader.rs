@@ -43,6 +43,8 @@ pub struct Runtime {
     pub loaded: Vec<Utf8PathBuf>,
     /// All of its files.
     pub files: Vec<Utf8PathBuf>,
+    /// Folders outside it that stand in for the ROCm of the machine with the GPU.
+    pub borrowed: Vec<Utf8PathBuf>,
 }
 
 impl Runtime {
@@ -171,8 +173,9 @@ impl Runtime {
         let mut seen = BTreeSet::new();
         let folders =
             libraries.filter_map(|file| file.parent()).filter(|folder| seen.insert(*folder));
-        let path = std::env::join_paths(folders)
-            .context("a folder's name cannot go into the library path")?;
+        let path =
+            std::env::join_paths(folders.chain(self.borrowed.iter().map(|folder| &**folder)))
+                .context("a folder's name cannot go into the library path")?;
         let of_the_loader = env::names().filter(|name| name.starts_with("LD_"));
         Ok(of_the_loader
             .fold(command, Cmd::env_remove)

@@ -1,11 +1,13 @@
 //! Which LLVM a build uses: the *prebuilt* one that the `llvm` setting names, or one that a build
 //! script compiles inside cargo's folder, as stock ZLUDA's does.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::cargo::{Build, Cargo, ScriptRun};
-use super::environment::LLVM_VARIABLE;
+use crate::capture::environment::LLVM_VARIABLE;
 use crate::host::{files, paths};
 
 pub fn find_config(llvm: &Utf8Path) -> Result<Utf8PathBuf> {
@@ -14,14 +16,6 @@ pub fn find_config(llvm: &Utf8Path) -> Result<Utf8PathBuf> {
     candidates.find(|path| path.is_file()).with_context(|| {
         format!("there is no prebuilt LLVM in `{llvm}`: it lacks bin/llvm-config\nrun `cargo xtask build-llvm`, or pass --llvm DIR")
     })
-}
-
-/// Whether Rust source can learn of the prebuilt LLVM.
-pub fn is_read_by(source: &str) -> bool {
-    source.contains(LLVM_VARIABLE)
-        && source
-            .lines()
-            .any(|line| line.contains(LLVM_VARIABLE) && !line.trim_start().starts_with("//"))
 }
 
 pub fn is_linked_by(run: &ScriptRun, prebuilt: &Utf8Path) -> bool {
@@ -55,7 +49,7 @@ pub fn evidence(build: &Build, prebuilt: Option<&Utf8Path>) -> Evidence {
 }
 
 /// Whether a build script's output folder holds a build of LLVM, finished or not.
-fn holds_llvm(out_dir: &Utf8Path) -> bool {
+pub fn holds_llvm(out_dir: &Utf8Path) -> bool {
     let below =
         files::list(out_dir).unwrap_or_default().into_iter().filter(|entry| entry.kind.is_dir());
     below.map(|entry| entry.path).chain([out_dir.into()]).any(|folder| {
@@ -69,7 +63,7 @@ fn holds_llvm(out_dir: &Utf8Path) -> bool {
 /// make, and the build script goes on from it.
 pub fn keeping_what_cargo_built(
     cargo: &Cargo<'_>,
-    packages: &[&str],
+    packages: &BTreeSet<&str>,
     clean: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     move_builds(cargo, packages, &cargo.workspace.build_folder, &aside(cargo))?;
@@ -80,8 +74,7 @@ pub fn keeping_what_cargo_built(
 /// Also for the start of a run, in case the last one was killed while it cleaned.
 pub fn put_back(cargo: &Cargo<'_>) -> Result<()> {
     if aside(cargo).exists() {
-        let packages: Vec<&str> =
-            cargo.workspace.packages.iter().map(|package| &*package.name).collect();
+        let packages = cargo.workspace.packages.iter().map(|package| &*package.name).collect();
         move_builds(cargo, &packages, &aside(cargo), &cargo.workspace.build_folder)?;
         fs_err::remove_dir_all(aside(cargo))?;
     }
@@ -92,7 +85,12 @@ fn aside(cargo: &Cargo<'_>) -> Utf8PathBuf {
     cargo.workspace.build_folder.join("xtask-kept")
 }
 
-fn move_builds(cargo: &Cargo<'_>, packages: &[&str], from: &Utf8Path, to: &Utf8Path) -> Result<()> {
+fn move_builds(
+    cargo: &Cargo<'_>,
+    packages: &BTreeSet<&str>,
+    from: &Utf8Path,
+    to: &Utf8Path,
+) -> Result<()> {
     let list = |folder: Utf8PathBuf| files::list(&folder).unwrap_or_default();
     // Cleaning for a target takes a plain `cargo build --release` with it.
     let profiles =
@@ -100,10 +98,10 @@ fn move_builds(cargo: &Cargo<'_>, packages: &[&str], from: &Utf8Path, to: &Utf8P
     for entry in profiles.into_iter().flat_map(|profile| list(profile.join("build"))) {
         // Cargo names a script's folder PACKAGE-HASH or, in its newer layout, PACKAGE/HASH.
         let folders = match entry.name.rsplit_once('-') {
-            _ if packages.contains(&&*entry.name) => {
+            _ if packages.contains(&*entry.name) => {
                 list(entry.path).into_iter().map(|run| run.path).collect()
             }
-            Some((package, _)) if packages.contains(&package) => vec![entry.path],
+            Some((package, _)) if packages.contains(package) => vec![entry.path],
             _ => Vec::new(),
         };
         for out_dir in folders.iter().map(|folder| folder.join("out")).filter(|out| holds_llvm(out))

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
-use super::fingerprint::differing;
-use super::report::{FORMAT_VERSION, FileRecord, REPORT_FILE, RUNTIME_FOLDER};
+use crate::capture::inputs::differing;
+use crate::capture::report::{FORMAT_VERSION, FileRecord, REPORT_FILE, RUNTIME_FOLDER};
 use crate::host::{files, parallel, paths};
 
 /// The part of `build.json` that is needed here.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::layout::{Item, Layout};
-use super::report::FileRecord;
+use crate::capture::report::FileRecord;
 use crate::formats::digest::Sha256;
 use crate::host::{files, os, parallel, paths};
 

@@ -7,8 +7,8 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 use xshell::cmd;
 
-use super::environment::Environment;
-use super::settings::Settings;
+use crate::capture::environment::Environment;
+use crate::capture::settings::Settings;
 use crate::host::{paths, process};
 
 /// The package whose library is captured.
@@ -25,11 +25,8 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// Local and vendored packages. Those in cargo's own registry cannot change.
     pub fn packages_on_disk(&self) -> impl Iterator<Item = &Package> {
-        let is_vendored =
-            |package: &Package| package.folder().join(".cargo-checksum.json").exists();
-        self.packages.iter().filter(move |package| package.source.is_none() || is_vendored(package))
+        self.packages.iter().filter(|package| package.is_on_disk())
     }
 
     /// Whether a resolved path lies in one of cargo's folders.
@@ -52,6 +49,11 @@ pub struct Package {
 }
 
 impl Package {
+    /// Whether it is local or vendored. Those in cargo's own registry cannot change.
+    pub fn is_on_disk(&self) -> bool {
+        self.source.is_none() || self.folder().join(".cargo-checksum.json").exists()
+    }
+
     pub fn folder(&self) -> &Utf8Path {
         self.manifest_path.parent().unwrap_or(&self.manifest_path)
     }
@@ -98,7 +100,7 @@ pub fn read(settings: &Settings, environment: &Environment) -> Result<Workspace>
     );
     let output = process::output(environment.for_check(command), process::SHORT)?;
     if !output.ending.succeeded() {
-        bail!(explain_failure(settings, &output.stderr));
+        bail!(explain_failure(settings, &environment.secrets.hide(&output.stderr)));
     }
     let Metadata { mut packages, resolve, workspace_root, build_directory } =
         serde_json::from_str(&output.stdout)

@@ -1,0 +1,212 @@
+//! The *ledger*: for each unit, the inputs as they were when it was built. It finds what cargo is blind
+//! to: new content under an old mtime, a file that nothing claims, and other C tools.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::{Deserialize, Serialize};
+
+use super::cargo::Cargo;
+use super::units::Unit;
+use crate::capture::inputs::unread::Patterns;
+use crate::capture::inputs::{Digests, Inputs, Written, bitcode, differing};
+use crate::formats::depfile;
+use crate::host::{files, stage, stamp};
+
+const FORMAT_VERSION: u32 = 3;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Ledger {
+    version: u32,
+    /// The source that the target folder is used for, and since when. Cargo cannot tell two apart.
+    source: Utf8PathBuf,
+    source_since: i64,
+    /// Mostly there is one. A failed build leaves the units that it did not reach with an older one.
+    moments: BTreeMap<i64, Moment>,
+    /// By their results.
+    units: BTreeMap<Utf8PathBuf, Entry>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Moment {
+    pub files: Digests,
+    pub tools: Digests,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    built: i64,
+    moment: i64,
+    claims: BTreeSet<Utf8PathBuf>,
+}
+
+/// Who could have read which file.
+pub struct Readers<'a> {
+    source: &'a Utf8Path,
+    inputs: &'a Inputs,
+    unread: Patterns,
+    /// The folders of the packages that are built.
+    built: BTreeSet<&'a Utf8Path>,
+    /// By any unit, now or when it was last built.
+    claimed: BTreeSet<Utf8PathBuf>,
+}
+
+impl<'a> Readers<'a> {
+    pub fn new(cargo: &Cargo<'a>, inputs: &'a Inputs, units: &[Unit], ledger: &Ledger) -> Self {
+        let claims = units
+            .iter()
+            .map(|unit| &unit.claims)
+            .chain(ledger.units.values().map(|entry| &entry.claims));
+        let source = &cargo.settings.source;
+        let built = cargo.workspace.packages.iter().map(|package| package.folder());
+        Self {
+            source,
+            inputs,
+            unread: Patterns::usual(source),
+            built: built.chain([&**source, &cargo.workspace.root]).collect(),
+            claimed: claims.flatten().cloned().collect(),
+        }
+    }
+
+    /// Whether anything could have read it.
+    pub fn matters(&self, file: &Utf8Path) -> bool {
+        self.covers(&self.claimed, file) || self.is_open_to_all(file)
+    }
+
+    /// Nothing claims it, and yet a build script or a macro may read it.
+    pub fn is_open_to_all(&self, file: &Utf8Path) -> bool {
+        let package = file.ancestors().find(|folder| self.inputs.packages.contains(*folder));
+        package.is_none_or(|folder| self.built.contains(folder))
+            && !self.covers(&self.claimed, file)
+            && !self.unread.matches(file)
+            && !bitcode::is_helper(self.source, file)
+    }
+
+    fn covers(&self, claims: &BTreeSet<Utf8PathBuf>, input: &Utf8Path) -> bool {
+        let is_inside = |claim: &Utf8PathBuf| claim.starts_with(input);
+        // A tree of LLVM is one input, so a claim of a file in it is a claim of it.
+        input.ancestors().any(|path| claims.contains(path))
+            || claims.range(input.to_path_buf()..).next().is_some_and(is_inside)
+    }
+}
+
+impl Ledger {
+    /// Notes at once if the source is another than last time, since this run may be killed.
+    pub fn open(cargo: &Cargo<'_>) -> Result<Self> {
+        let (source, path) = (&cargo.settings.source, cargo.settings.record_file("inputs"));
+        let saved = files::read_json::<Self>(&path, 512 * files::MIB)
+            .filter(|saved| saved.version == FORMAT_VERSION);
+        let mut ledger = saved.unwrap_or(Self {
+            version: FORMAT_VERSION,
+            source: source.clone(),
+            ..Self::default()
+        });
+        // Cargo's own list shows which source it last built here, whoever ran it.
+        let listed =
+            files::read_text(&cargo.settings.usual_artifact().with_extension("d"), 64 * files::MIB);
+        let listed = depfile::prerequisites(&listed.unwrap_or_default());
+        let is_ours = |file: &String| Utf8Path::new(file).starts_with(source);
+        if ledger.source != *source || !listed.is_empty() && !listed.iter().any(is_ours) {
+            ledger.source = source.clone();
+            ledger.source_since = stamp::now();
+        }
+        ledger.units.retain(|result, _| result.exists());
+        ledger.write(cargo).map(|()| ledger)
+    }
+
+    /// For units that are known to be built from `now`.
+    pub fn enter(&mut self, cargo: &Cargo<'_>, units: &[Unit], now: &Moment) -> Result<()> {
+        let moment = self.moments.keys().last().map_or(0, |last| last + 1);
+        self.moments.insert(moment, now.clone());
+        for unit in units {
+            self.units.insert(
+                unit.result.clone(),
+                Entry { built: unit.built, moment, claims: unit.claims.clone() },
+            );
+        }
+        let used = BTreeSet::from_iter(self.units.values().map(|entry| entry.moment));
+        self.moments.retain(|moment, _| used.contains(moment));
+        self.write(cargo)
+    }
+
+    /// For when cargo has cleaned these units away.
+    pub fn forget<'a>(
+        &mut self,
+        cargo: &Cargo<'_>,
+        units: impl Iterator<Item = &'a Unit>,
+    ) -> Result<()> {
+        for unit in units {
+            self.units.remove(&unit.result);
+        }
+        self.write(cargo)
+    }
+
+    fn write(&self, cargo: &Cargo<'_>) -> Result<()> {
+        stage::write_file(&cargo.settings.record_file("inputs"), &serde_json::to_vec(self)?)
+    }
+
+    /// When a unit was last seen built, or else when it was built.
+    pub fn last_seen(&self, unit: &Unit) -> i64 {
+        self.units.get(&unit.result).map_or(unit.built, |entry| entry.built)
+    }
+
+    /// Each unit that is out of date, with the inputs that make it so.
+    pub fn stale<'a>(
+        &self,
+        units: &'a [Unit],
+        readers: &Readers<'_>,
+        now: &Moment,
+    ) -> Vec<(&'a Unit, Vec<Utf8PathBuf>)> {
+        let changes = |(id, then): (&i64, &Moment)| {
+            (*id, (differing(&then.files, &now.files), differing(&then.tools, &now.tools)))
+        };
+        let changes = BTreeMap::from_iter(self.moments.iter().map(changes));
+        let open = BTreeSet::from_iter(
+            changes
+                .values()
+                .flat_map(|(files, _)| files)
+                .chain(now.files.keys())
+                .filter(|file| readers.is_open_to_all(file)),
+        );
+        let stale_inputs = |unit: &Unit| -> Vec<Utf8PathBuf> {
+            let could_read = |file: &&Utf8PathBuf| {
+                readers.covers(&unit.claims, file) || unit.is_on_disk && open.contains(*file)
+            };
+            if let Some(entry) = self.units.get(&unit.result)
+                && let Some((files, tools)) = changes.get(&entry.moment)
+            {
+                let tools = tools.iter().filter(|_| unit.uses_tools);
+                if entry.built == unit.built {
+                    return files.iter().filter(could_read).chain(tools).cloned().collect();
+                }
+                // It has been built since, but a script's make or ninja goes by mtimes as well.
+                let is_missed =
+                    |file: &&Utf8PathBuf| Written::backdated(file, entry.built).is_some();
+                let missed = Vec::from_iter(
+                    files.iter().filter(could_read).filter(is_missed).chain(tools).cloned(),
+                );
+                if unit.is_script && !missed.is_empty() {
+                    return missed;
+                }
+            }
+            if !unit.is_fresh {
+                return Vec::new();
+            }
+            // We did not see it built, so only the clock can vouch for it.
+            if unit.is_on_disk && unit.built < self.source_since {
+                return vec![self.source.clone()];
+            }
+            let tools = now.tools.keys().filter(|_| unit.uses_tools);
+            let is_newer = |input: &&Utf8PathBuf| {
+                Written::of(input).iter().any(|own| own.changed > unit.built)
+            };
+            now.files.keys().filter(could_read).chain(tools).filter(is_newer).cloned().collect()
+        };
+        units
+            .iter()
+            .map(|unit| (unit, stale_inputs(unit)))
+            .filter(|(_, inputs)| !inputs.is_empty())
+            .collect()
+    }
+}

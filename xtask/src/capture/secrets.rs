@@ -1,0 +1,43 @@
+//! Keeping the values of `[env]` out of logs, reports and messages. A tool that fails may print them.
+
+use std::collections::BTreeMap;
+
+/// Shorter text stands everywhere in a log, and is no secret.
+const SHORTEST: usize = 4;
+
+/// Each text to hide, with the name of its variable. The longest come first.
+pub struct Secrets(Vec<(String, String)>);
+
+impl Secrets {
+    pub fn new(variables: &BTreeMap<String, String>) -> Self {
+        let mut texts = Vec::new();
+        for (name, value) in variables {
+            // Errors are of no use without their paths.
+            if std::env::split_paths(value).all(|path| path.is_absolute() && path.exists()) {
+                continue;
+            }
+            // A tool may spell a URL its own way, and cargo's messages are JSON.
+            let login = value
+                .rsplit_once('@')
+                .map(|(start, _)| start.rsplit("://").next().unwrap_or(start));
+            let password =
+                login.map(|login| login.split_once(':').map_or(login, |(_, password)| password));
+            let in_json = serde_json::Value::from(value.as_str()).to_string();
+            let pieces = value.lines().chain(password).chain([&in_json[1..in_json.len() - 1]]);
+            texts.extend(
+                pieces
+                    .map(str::trim)
+                    .filter(|text| text.len() >= SHORTEST)
+                    .map(|text| (text.to_string(), name.clone())),
+            );
+        }
+        texts.sort_by_key(|(text, _)| std::cmp::Reverse(text.len()));
+        Self(texts)
+    }
+
+    pub fn hide(&self, text: &str) -> String {
+        self.0
+            .iter()
+            .fold(text.into(), |text, (secret, name)| text.replace(secret, &format!("${name}")))
+    }
+}
