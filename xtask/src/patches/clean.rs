@@ -33,7 +33,9 @@ pub fn other_base(survey: &Survey<'_>) -> Result<Option<String>> {
 }
 
 pub fn try_series(survey: &Survey<'_>) -> Result<CleanTrial> {
+    // A clean checkout has each submodule at the commit that is recorded for it.
     let at_base = other_base(survey)?
+        .or_else(|| survey.moved_submodule().and(survey.source.commit.clone()))
         .map(|base| survey.source.in_commit(&base, &survey.names()))
         .transpose()?;
     let (mut tree, mut conflicts) = (Tree::new(), Vec::new());

@@ -77,6 +77,7 @@ impl Conflict {
             true => format!("make its change by hand and run {save}, or take it out of the series"),
             false => "update the patch, or take it out of the series".into(),
         };
+        let moved = survey.moved_submodule();
         match &self.cause {
             Cause::Unusable(why) => why.clone(),
             Cause::CommittedWithChanges => format!(
@@ -94,6 +95,9 @@ impl Conflict {
             Cause::Edit => format!(
                 "it has left the series, and your edit of {files} is in its lines\nkeep your lines in a new patch with {save_anew}"
             ),
+            Cause::MisfitWhenClean(why) if moved.is_some() => {
+                format!("on a clean checkout, {why}\n{}", moved.unwrap_or_default())
+            }
             Cause::MisfitWhenClean(why) => match other_base {
                 Some(other) => format!(
                     "on a clean checkout of `base`, {why}\n{other}: set `base` to the commit that the series is for"

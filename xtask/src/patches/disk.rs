@@ -27,6 +27,11 @@ pub fn read_file(top: &Utf8Path, name: &Utf8Path) -> Result<Option<File>> {
             "a patch would touch `{name}`, but `{part}` is a symbolic link\npatches change plain files only"
         );
     }
+    if let Some(file) = name.ancestors().skip(1).find(|part| top.join(part).is_file()) {
+        anyhow::bail!(
+            "a patch would touch `{name}`, but `{file}` is a file\na patch cannot put a file in a folder's place, or the reverse"
+        );
+    }
     let path = top.join(name);
     let Ok(metadata) = path.metadata() else { return Ok(None) };
     ensure!(metadata.is_file(), "a patch would touch `{name}`, which is not a plain file");

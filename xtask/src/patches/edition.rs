@@ -6,6 +6,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use camino::Utf8PathBuf;
 use memchr::memmem;
+use serde::Deserialize;
 
 use super::disk::{self, Rewrite, Rewrites};
 use super::series::{self, Entry, LIST_FILE, Patch};
@@ -14,7 +15,7 @@ use crate::formats::patch::{self, Body};
 use crate::formats::text;
 use crate::host::git::blobs::{File, Tree};
 use crate::host::git::compare::Comparer;
-use crate::host::paths;
+use crate::host::{paths, project};
 
 /// The new changes of some patches. With none, a patch leaves the series.
 pub type Diffs = BTreeMap<PatchName, Vec<u8>>;
@@ -110,7 +111,7 @@ pub fn set_aside(places: &Places, rewrites: &Rewrites) -> Result<()> {
 }
 
 /// `change` gets the file's bytes and returns the new ones. `None` stands for no file.
-pub fn rewrite_of(
+fn rewrite_of(
     path: &Utf8PathBuf,
     change: impl FnOnce(Option<&[u8]>) -> Result<Option<Vec<u8>>>,
 ) -> Result<Rewrite> {
@@ -125,4 +126,24 @@ fn with_line(text: &str, line: &str) -> String {
     let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let gap = if text.is_empty() || text.ends_with('\n') { "" } else { end };
     format!("{text}{gap}{line}{end}")
+}
+
+/// The settings with `commit` as their `base`, if they have one. All else in the file stays.
+pub fn new_base(places: &Places, commit: &str) -> Result<Option<(Utf8PathBuf, Rewrite)>> {
+    #[derive(Deserialize)]
+    struct Settings {
+        base: toml::Spanned<String>,
+    }
+    if places.base.is_none() {
+        return Ok(None);
+    }
+    let path = paths::resolve(&places.root.join(project::SETTINGS_FILE))?;
+    let rewrite = rewrite_of(&path, |saved| {
+        let mut text = text::decode(saved.unwrap_or_default())?;
+        let value = toml::from_str::<Settings>(&text)?.base.span();
+        let quote = if text[value.clone()].starts_with('\'') { '\'' } else { '"' };
+        text.replace_range(value, &format!("{quote}{commit}{quote}"));
+        Ok(Some(text.into_bytes()))
+    })?;
+    Ok(Some((path, rewrite)))
 }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use anyhow::Result;
+use camino::{Utf8Path, Utf8PathBuf};
 
 use super::stack::{Hold, Layer, Stack};
 use super::step::{Fit, Step};
@@ -31,18 +32,16 @@ pub fn by_comparing(stack: Stack, now: &Tree, recorded: &HashSet<Sha256>) -> Res
     if *now == stack.base {
         return Ok(found);
     }
-    let trees = stack.layers.iter().map(|layer| &layer.after).chain([&stack.base, now]);
-    let names: Names = trees.flat_map(Tree::keys).cloned().collect();
     let mut sights = vec![Vec::new(); stack.layers.len()];
     let mut files = Vec::new();
-    for name in &names {
+    for names in histories(&stack, now) {
         let read = |as_lines: fn(Option<&File>) -> Vec<&[u8]>| -> Result<(Weave<'_>, Reading)> {
-            let mut weave = Weave::new(&as_lines(stack.base.get(name)));
+            let mut weave = Weave::new(&as_lines(stack.base.get(&names[0])));
             for (at, Layer { step, after, .. }) in stack.layers.iter().enumerate() {
                 let context = step.hunks().map(|hunk| hunk.trailing_context).max();
-                weave.add(at, context.unwrap_or(0), &as_lines(after.get(name)));
+                weave.add(at, context.unwrap_or(0), &as_lines(after.get(&names[at + 1])));
             }
-            let reading = weave.read(&as_lines(now.get(name)), &recorded)?;
+            let reading = weave.read(&as_lines(now.get(&names[stack.layers.len()])), &recorded)?;
             Ok((weave, reading))
         };
         let aspects = [read(content)?, read(mode)?];
@@ -50,18 +49,21 @@ pub fn by_comparing(stack: Stack, now: &Tree, recorded: &HashSet<Sha256>) -> Res
             found.distance += reading.distance;
             reading.blocks.iter().for_each(|(step, sight)| sights[*step].push(*sight));
         }
-        files.push((name, aspects));
+        for renaming in (0..stack.layers.len()).filter(|at| names[*at] != names[at + 1]) {
+            sights[renaming].push(Sight::InPlace);
+        }
+        files.push((names, aspects));
     }
     let is_complete = !sights.iter().flatten().any(|sight| *sight == Sight::Absent);
     for (at, layer) in stack.layers.iter().enumerate() {
         let Some(hold) = hold(&sights[at], recorded[at]) else { continue };
         let as_far_as_held = || {
-            let file = |(name, aspects): &(&_, [(Weave<'_>, Reading); 2])| {
+            let file = |(names, aspects): &(Vec<Utf8PathBuf>, [(Weave<'_>, Reading); 2])| {
                 let [content, mode] =
                     aspects.each_ref().map(|(weave, reading)| weave.version(reading, at));
                 let file =
                     File { bytes: Rc::new(content.concat()), is_executable: !mode.is_empty() };
-                (!content.is_empty()).then(|| (Clone::clone(*name), file))
+                (!content.is_empty()).then(|| (names[at + 1].clone(), file))
             };
             files.iter().filter_map(file).collect()
         };
@@ -70,6 +72,39 @@ pub fn by_comparing(stack: Stack, now: &Tree, recorded: &HashSet<Sha256>) -> Res
         found.stack.layers.push(Layer { step: layer.step.clone(), before, after, hold });
     }
     Ok(found)
+}
+
+/// For each file, its name in the base and after each layer. A file is followed through the renames
+/// that `now` has, so that its lines are looked for under its new name.
+fn histories(stack: &Stack, now: &Tree) -> Vec<Vec<Utf8PathBuf>> {
+    let trees = stack.layers.iter().map(|layer| &layer.after).chain([&stack.base, now]);
+    let names: Names = trees.flat_map(Tree::keys).cloned().collect();
+    let last = stack.layers.len();
+    let mut histories = Vec::from_iter(names.into_iter().map(|name| vec![name; last + 1]));
+    for (at, layer) in stack.layers.iter().enumerate().rev() {
+        for (old, new) in layer.step.parts.iter().filter_map(|part| part.renames()) {
+            let is_plain = !now.contains_key(old)
+                && !stack.top().contains_key(old)
+                && !stack.base.contains_key(new);
+            let is_followed =
+                |names: &Vec<Utf8PathBuf>| names[at + 1] == *new && now.contains_key(&names[last]);
+            if is_plain && histories.iter().any(is_followed) {
+                histories.retain(|names| names[last] != *old);
+                for names in histories.iter_mut().filter(|names| is_followed(names)) {
+                    names[..=at].fill(old.clone());
+                }
+            }
+        }
+    }
+    histories
+}
+
+/// Whether, in one file of `now`, some old text is back that `patched` has changed in `base`.
+pub fn has_undone(name: &Utf8Path, base: &Tree, patched: &Tree, now: &Tree) -> Result<bool> {
+    let mut weave = Weave::new(&content(base.get(name)));
+    weave.add(0, 0, &content(patched.get(name)));
+    let reading = weave.read(&content(now.get(name)), &[true])?;
+    Ok(reading.blocks.iter().any(|(_, sight)| *sight == Sight::Absent))
 }
 
 /// The first of these lines is empty, and tells an empty file from none.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use xshell::cmd;
 
@@ -114,34 +114,30 @@ impl Source {
         sorted
     }
 
-    /// The commit of a repository that goes with a commit of the source. A submodule whose commit is
-    /// the same there as in HEAD counts as it is checked out.
-    pub fn commit_of(&self, repository: &Utf8Path, commit: &str) -> Result<String> {
-        let Some(outer) = self.repository_of(repository) else { return Ok(commit.into()) };
-        let outer_commit = self.commit_of(outer, commit)?;
-        if outer_commit == "HEAD" {
-            return Ok(outer_commit);
-        }
-        let sh = git::shell(&self.folder.join(outer))?;
-        let name = paths::with_slashes(repository.strip_prefix(outer)?);
-        let linked = |commit: &str| git::read(cmd!(sh, "git rev-parse {commit}:{name}")).ok();
-        match linked(&outer_commit) {
-            Some(id) if Some(&id) != linked("HEAD").as_ref() => {
-                let folder = self.folder.join(repository);
-                git::commit(&folder, &id).with_context(|| {
-                    format!("the submodule {repository} lacks the commit {id}\nrun `git fetch origin {id}` in `{folder}`")
-                })
-            }
-            _ => Ok("HEAD".into()),
-        }
+    /// The commit that a commit of the source records for a repository, if it has that one.
+    /// With `HEAD`, each submodule counts as it is checked out.
+    pub fn commit_of(&self, repository: &Utf8Path, commit: &str) -> Result<Option<String>> {
+        let Some(outer) = self.repository_of(repository).filter(|_| commit != "HEAD") else {
+            return Ok(Some(commit.into()));
+        };
+        let (folder, name) = (self.folder.join(repository), repository.strip_prefix(outer)?);
+        let recorded = self
+            .commit_of(outer, commit)?
+            .and_then(|commit| git::object(&self.folder.join(outer), &commit, name));
+        let Some(id) = recorded else { return Ok(None) };
+        ensure!(
+            git::commit(&folder, &id).is_some(),
+            "the submodule {repository} lacks the commit {id}\nrun `git fetch origin {id}` in `{folder}`"
+        );
+        Ok(Some(id))
     }
 
     /// Those of the files that a commit of the source has.
     pub fn in_commit(&self, commit: &str, names: &Names) -> Result<Tree> {
         let mut tree = Tree::new();
         for (folder, names) in self.by_repository(names) {
-            let blobs = Blobs::open(&self.folder.join(folder))?;
-            let files = blobs.in_commit(&self.commit_of(folder, commit)?, &names)?;
+            let Some(commit) = self.commit_of(folder, commit)? else { continue };
+            let files = Blobs::open(&self.folder.join(folder))?.in_commit(&commit, &names)?;
             tree.extend(files.into_iter().map(|(name, file)| (folder.join(name), file)));
         }
         Ok(tree)

@@ -88,7 +88,7 @@ impl Step {
         }
         let mut fit = Fit { tree: before.clone(), ..Fit::default() };
         // Renames happen all at once, so two files can swap their names.
-        for part in parts.iter().filter(|part| part.is_rename()) {
+        for part in parts.iter().filter(|part| part.renames().is_some()) {
             fit.tree.retain(|name, _| Some(name) != part.ends(direction).0);
         }
         for part in parts {
@@ -138,8 +138,12 @@ impl Part {
         self.old.iter().chain(self.new.iter().filter(|new| self.old.as_ref() != Some(new)))
     }
 
-    fn is_rename(&self) -> bool {
-        self.files().count() == 2 && !self.change.is_copy
+    /// The old name and the new one, if it renames its file.
+    pub fn renames(&self) -> Option<(&Utf8PathBuf, &Utf8PathBuf)> {
+        self.old
+            .as_ref()
+            .zip(self.new.as_ref())
+            .filter(|(old, new)| old != new && !self.change.is_copy)
     }
 
     /// The file that it reads, and the one that it writes.
@@ -157,7 +161,7 @@ impl Part {
         let name = from.or(to).map(|file| paths::with_slashes(file)).unwrap_or_default();
         let input = match from {
             None => Some(File::default()),
-            Some(from) if self.is_rename() || self.change.is_copy && is_forward => {
+            Some(from) if self.renames().is_some() || self.change.is_copy && is_forward => {
                 before.get(from).cloned()
             }
             Some(from) => fit.tree.remove(from),

@@ -8,7 +8,7 @@ use camino::Utf8PathBuf;
 use super::group::{self, Found, Group, Versions};
 use super::record::Record;
 use super::series::Patch;
-use super::source::{Changes, Files, Source};
+use super::source::{Change, Changes, Files, Source};
 use super::stack::{Layer, differing, part_of};
 use super::{Places, Series};
 use crate::host::git::blobs::{Names, Tree};
@@ -130,6 +130,22 @@ impl<'a> Survey<'a> {
             || git::commit(&self.source.folder, base).as_ref() == Some(commit);
         (!is_there)
             .then(|| format!("the series is for commit {base}, but the source is at {commit}"))
+    }
+
+    /// Says so if a submodule with patches is not at the commit that the source records for it.
+    pub fn moved_submodule(&self) -> Option<String> {
+        let patched = self
+            .groups
+            .iter()
+            .filter(|own| !own.group.wanted.is_empty())
+            .flat_map(|own| &own.group.files);
+        let mut folders = patched.flat_map(|file| file.ancestors());
+        let folder =
+            folders.find(|folder| self.changes.get(*folder) == Some(&Change::Repository))?;
+        Some(format!(
+            "the submodule {folder} is not at the commit that the source records\nrun {} and `git submodule update {folder}`, or commit its move",
+            self.places.command("revert")
+        ))
     }
 
     /// The files that are not as the commit and the applied patches make them.

@@ -266,7 +266,9 @@ impl Version<'_> {
         let lost_below = lost(place, below.unwrap_or(lines.len()));
         let start = above.and_then(|at| self.found_at[at]).map_or(0, |at| at + 1);
         let end = below.and_then(|at| self.found_at[at]).unwrap_or(self.reader.text.len());
-        (lost_above == 0 || lost_below == 0) && end - start <= lost_above + lost_below
+        // The end of a file is no neighbour once the file is gone.
+        let is_gone = self.reader.text.is_empty() && lost_above + lost_below > 0;
+        !is_gone && (lost_above == 0 || lost_below == 0) && end - start <= lost_above + lost_below
     }
 
     /// Old text is back and nothing new is left, as after `git checkout`. The record then says

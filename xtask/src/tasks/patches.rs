@@ -223,7 +223,7 @@ impl Outcome {
     }
 
     fn text_of_rebase(&self, rebased: &Rebased) -> String {
-        let Rebased { commit, aborted, rewritten, merged, submodules } = rebased;
+        let Rebased { commit, aborted, rewritten, merged, dropped, submodules } = rebased;
         if *aborted {
             return format!(
                 "the rebase is given up: the series is as it was, and the source is at {commit}"
@@ -234,11 +234,16 @@ impl Outcome {
         text.extend(
             merged.iter().map(|patch| format!("took out  {patch}: upstream has merged it\n")),
         );
+        text.extend(
+            dropped
+                .iter()
+                .map(|patch| format!("took out  {patch}: your resolution left nothing of it\n")),
+        );
         text.extend(submodules.iter().map(|folder| format!("updated   the submodule {folder}\n")));
         format!(
             "{text}the source is at {commit}: {} rewritten, {} taken out",
             rewritten.len(),
-            merged.len()
+            merged.len() + dropped.len()
         )
     }
 }

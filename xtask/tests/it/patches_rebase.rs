@@ -115,7 +115,8 @@ fn abort_restores_everything_and_keeps_a_copy_of_the_resolutions() {
     let before = state(&s);
     s.run("patches rebase new").exits(1);
     resolve(&s, "src/b");
-    s.run("patches rebase --continue").exits(1);
+    s.write("src/helper", "made for the resolution\n");
+    s.run("patches rebase --continue").fails(&["also takes your changes of helper"]);
     s.append("zluda-patches/1-stays.patch", "\n");
     s.refuses("patches rebase --continue", &["not as it was when the rebase began"]);
     s.edit("zluda-patches/1-stays.patch", "+made\n\n", "+made\n");
@@ -135,6 +136,9 @@ fn refuses_before_it_changes_anything() {
     s.write("src/.git/info/exclude", "added\n");
     s.write("src/added", "mine");
     s.refuses("patches rebase new", &["has a file added", "move yours away"]);
+    s.remove("src/added");
+    s.write("src/added/deep/data", "mine");
+    s.refuses("patches rebase new", &["your added/deep/data is in its way"]);
     for arguments in ["rebase", "rebase new --abort", "apply --continue", "rebase new --dry-run"] {
         s.run(&format!("patches {arguments}")).exits(2);
     }
@@ -179,7 +183,7 @@ fn a_patch_that_would_land_on_a_twin_of_its_place_conflicts() {
     });
     s.run("patches rebase new").fails(&["1.patch conflicts"]);
     s.git("-C src checkout -q a");
-    s.run("patches rebase --continue").ok().says(&["took out  1.patch"]);
+    s.run("patches rebase --continue").ok().says(&["1.patch: your resolution left nothing"]);
     assert!(s.exists("zluda-patches"));
 }
 
@@ -238,6 +242,93 @@ fn a_submodule_follows_with_its_series_or_is_named() {
         "top\n".to_string() + &numbers().replace("line 5", "five")
     );
     assert_eq!(s.status(), "applied");
+}
+
+#[test]
+fn an_edit_is_followed_through_a_rename_that_upstream_has_merged() {
+    let rename = "diff --git a/a b/e\nsimilarity index 100%\nrename from a\nrename to e\n";
+    let s = forked(&[("1.patch", replacing("a", 5, "five")), ("2.patch", rename.into())], |s| {
+        s.rename("src/a", "src/e")
+    });
+    s.edit("src/e", "five", "line 5");
+    assert_eq!(s.status(), "pending applied");
+    s.run("patches apply").ok();
+    s.run("patches rebase new").ok().says(&["rewrote   1.patch", "took out  2.patch"]);
+    assert_eq!(s.read("src/e"), numbers().replace("line 5", "five"));
+    assert_is_on_new(&s, &["1.patch"]);
+}
+
+#[test]
+fn a_resolution_takes_neither_an_earlier_patch_back_nor_what_git_ignored() {
+    let deeper = replacing("a", 15, "ten").replace(" a/", " a/x/").replace(" b/", " b/x/");
+    let series = [
+        ("1.patch", replacing("a", 5, "five")),
+        ("2.patch", deeper),
+        ("series", "1.patch\n2.patch -p2\n".into()),
+    ];
+    let s = forked(&series, |s| s.edit("src/a", "line 15", "upstream"));
+    s.write("src/.git/info/exclude", "private\n");
+    s.write("src/private/key", "");
+    s.run("patches rebase new").exits(1);
+    s.write("src/.git/info/exclude", "");
+    resolve(&s, "src/a");
+    s.edit("src/a", "five", "line 5");
+    s.refuses("patches rebase --continue", &["lost a change of an earlier patch"]);
+    s.edit("src/a", "line 5", "five");
+    s.run("patches rebase --continue").ok();
+    assert_eq!(s.status(), "applied applied +private/key");
+}
+
+#[test]
+fn a_new_file_in_a_folder_that_upstream_has_renamed_is_a_conflict() {
+    let new = "--- /dev/null\n+++ b/ptx/lib/new\n@@ -0,0 +1 @@\n+new\n";
+    let s = forked(&[("1.patch", new.into())], |s| s.rename("src/ptx", "src/compiler"));
+    s.run("patches rebase new").fails(&["ptx/lib/new", "renamed to compiler/lib"]);
+    s.rename("src/ptx/lib/new", "src/compiler/lib/new");
+    s.remove("src/ptx");
+    s.run("patches rebase --continue").ok();
+    assert_is_on_new(&s, &["1.patch"]);
+}
+
+#[test]
+fn a_patched_submodule_counts_by_the_commit_that_is_recorded_for_it() {
+    let s = Sandbox::unpatched();
+    s.write("src/.gitmodules", "[submodule \"sub\"]\n\tpath = sub\n");
+    for text in [numbers(), numbers().replace("line 4", "upstream")] {
+        s.write("src/sub/x", text);
+        s.commit("src/sub");
+    }
+    s.commit("src");
+    s.git("-C src/sub checkout -q HEAD~");
+    s.write("zluda-patches/1.patch", replacing("sub/x", 5, "five"));
+    s.run("patches apply").ok();
+    for action in ["check", "rebase HEAD"] {
+        s.refuses(
+            &format!("patches {action}"),
+            &["sub is not at the commit that the source records"],
+        );
+    }
+    s.commit("src");
+    s.git("-C src tag old");
+    s.git("-C src rm -q --cached sub");
+    s.git("-C src commit -qm without");
+    s.git("-C src tag new");
+    s.git("-C src reset -q old");
+    s.run("patches rebase new").fails(&["1.patch conflicts"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn an_abort_that_has_begun_can_only_be_finished() {
+    let s = with_conflicts();
+    let before = state(&s);
+    s.run("patches rebase new").exits(1);
+    s.write("src/.git/HEAD.lock", "");
+    s.run("patches rebase --abort").exits(1);
+    s.remove("src/.git/HEAD.lock");
+    s.refuses("patches rebase --continue", &["was being given up"]);
+    s.run("patches rebase --abort").ok();
+    assert_eq!(state(&s), before);
 }
 
 /// Git is a script here, which kills xtask after its n-th call that looks at or changes the files.

@@ -350,3 +350,18 @@ fn serves_the_series_of_another_repository_without_the_settings() {
     );
     s.run("patches status --patches its").exits(2);
 }
+
+#[test]
+fn a_patched_file_can_be_renamed_but_cannot_take_a_folders_place() {
+    let s = applied();
+    s.append("src/a", "at the end\n");
+    s.write("src/folder/x", "x\n");
+    s.run("patches save 6.patch").ok();
+    s.rename("src/a", "src/moved");
+    assert_eq!(s.status(), "applied applied applied +a +moved");
+    s.run("patches save 7.patch").ok();
+    assert_gives_the_tree(&s, &["1.patch", "5.patch", "6.patch", "7.patch"]);
+    s.remove("src/folder");
+    s.write("src/folder", "now a file\n");
+    s.refuses("patches save 8.patch", &["`folder` is a file"]);
+}

@@ -38,8 +38,11 @@ impl Comparer {
 
     /// A patch for `git apply -pSTRIP`.
     pub fn diff(&self, before: &Tree, after: &Tree, strip: usize) -> Result<Vec<u8>> {
-        let old = format!("--src-prefix={}", "a/".repeat(strip));
-        let new = format!("--dst-prefix={}", "b/".repeat(strip));
+        let prefix = |first: &str| {
+            String::from_iter(std::iter::once(first).chain(std::iter::repeat("x/")).take(strip))
+        };
+        let (old, new) =
+            (format!("--src-prefix={}", prefix("a/")), format!("--dst-prefix={}", prefix("b/")));
         // The lines that name a rename have no prefix.
         let renames = if strip == 1 { "--find-renames" } else { "--no-renames" };
         let trees = [self.store(before)?, self.store(after)?];

@@ -67,6 +67,12 @@ pub fn commit(repository: &Utf8Path, name: &str) -> Option<String> {
     read(cmd!(sh, "git rev-parse --verify --end-of-options {name}")).ok()
 }
 
+/// The id of what a commit has at this path: a file, a folder, or a submodule's commit.
+pub fn object(repository: &Utf8Path, commit: &str, path: &Utf8Path) -> Option<String> {
+    let (sh, path) = (shell(repository).ok()?, super::paths::with_slashes(path));
+    read(cmd!(sh, "git rev-parse --verify {commit}:{path}")).ok()
+}
+
 /// Each file in `part` that differs from the commit, with git's letters for how. It does not look
 /// inside submodules.
 pub fn changes(repository: &Utf8Path, part: &str) -> Result<BTreeMap<String, String>> {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::moves::Moves;
 use crate::formats::digest::Sha256;
+use crate::host::git::blobs::Names;
 use crate::patches::PatchName;
 use crate::patches::disk::Rewrites;
 use crate::patches::edition::Diffs;
@@ -27,6 +28,10 @@ pub struct Journal {
     pub moves: Moves,
     /// Each file that git could not give back, as it was on disk.
     pub original: BTreeMap<Utf8PathBuf, StoredFile>,
+    /// What git ignored when it began.
+    pub ignored: Names,
+    /// The patches whose conflicts the user has resolved.
+    pub resolved: Vec<PatchName>,
     /// The new changes of the patches that have been replayed.
     pub diffs: Vec<(PatchName, Sha256)>,
     pub phase: Phase,
@@ -41,6 +46,8 @@ pub enum Phase {
     Stopped,
     /// The source is done. We are writing the series' files.
     Publishing(StoredRewrites),
+    /// The source is on its way back.
+    Aborting,
 }
 
 impl Journal {
@@ -71,7 +78,7 @@ impl Journal {
     pub fn publication(&self, store: &Store) -> Result<Rewrites> {
         match &self.phase {
             Phase::Publishing(files) => store.get_rewrites(files),
-            Phase::Writing | Phase::Stopped => Ok(Rewrites::new()),
+            Phase::Writing | Phase::Stopped | Phase::Aborting => Ok(Rewrites::new()),
         }
     }
 }

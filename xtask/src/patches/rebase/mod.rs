@@ -6,26 +6,27 @@
 mod journal;
 mod moves;
 mod replay;
+mod resolution;
 
-use anyhow::{Context, Result, bail, ensure};
-use camino::Utf8PathBuf;
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use camino::Utf8Path;
+use serde::Serialize;
 
 use super::disk::{self, Rewrite, Rewrites};
 use super::plan::{self, Goal, Plan};
 use super::record::Record;
 use super::series::{self, Entry, Patch};
 use super::source::{Change, Source};
-use super::stack::differing;
+use super::stack::part_of;
 use super::store::Store;
 use super::survey::Survey;
-use super::{Places, REBASE_FOLDER, edition};
+use super::{Places, REBASE_FOLDER, clean, edition, step};
 use crate::formats::digest::Sha256;
-use crate::formats::patch::merge;
-use crate::formats::text;
+use crate::host::git;
 use crate::host::git::blobs::{Names, Tree};
 use crate::host::git::compare::Comparer;
-use crate::host::{git, paths, project};
 use crate::ui;
 use journal::{Journal, Phase};
 use moves::Moves;
@@ -46,6 +47,8 @@ pub struct Rebased {
     pub rewritten: Vec<String>,
     /// The patches that upstream has, which have left the series.
     pub merged: Vec<String>,
+    /// Those that have left it because a resolution left nothing of them.
+    pub dropped: Vec<String>,
     /// The submodules that were moved too.
     pub submodules: Vec<String>,
 }
@@ -60,13 +63,17 @@ pub fn rebase(places: &Places, request: &Request) -> Result<Rebased> {
     let store = Store::open(git::own_path(&places.source, REBASE_FOLDER)?);
     let journal = store.exists().then(|| Journal::read(&store)).transpose()?;
     let mut rebase = Rebase { places, source, store };
-    match (request, journal) {
+    let result = match (request, journal) {
         (Request::Onto(commit), None) => rebase.start(commit),
         (_, None) => {
             bail!("no rebase is under way\nstart one with {}", places.command("rebase COMMIT"))
         }
+        (Request::Abort, Some(journal)) => rebase.abort(journal),
+        (_, Some(Journal { phase: Phase::Aborting, .. })) => bail!(
+            "the rebase was being given up\nfinish that with {}",
+            places.command("rebase --abort")
+        ),
         (Request::Continue, Some(journal)) => rebase.resume(journal),
-        (Request::Abort, Some(journal)) => rebase.abort(&journal),
         // The same command again, after an interrupt.
         (Request::Onto(commit), Some(journal))
             if !matches!(journal.phase, Phase::Stopped)
@@ -75,7 +82,14 @@ pub fn rebase(places: &Places, request: &Request) -> Result<Rebased> {
             rebase.resume(journal)
         }
         (Request::Onto(_), Some(_)) => bail!(places.rebase_under_way()),
-    }
+    };
+    // Whatever went wrong, the user must learn that there is a way back.
+    result.map_err(|error| match format!("{error:#}") {
+        said if rebase.store.exists() && !said.contains("rebase --") => {
+            anyhow!("{said}\n{}", places.rebase_under_way())
+        }
+        _ => error,
+    })
 }
 
 struct Rebase<'a> {
@@ -130,6 +144,9 @@ impl Rebase<'_> {
             ui::some_of(edits),
             places.command("save FILE")
         );
+        if let Some(why) = survey.moved_submodule() {
+            bail!(why);
+        }
         let (origin, replayed) = replay_from_origin(&survey, &old, &onto)?;
 
         let ours = &survey.names() | &replayed.names;
@@ -141,7 +158,7 @@ impl Rebase<'_> {
         )?;
         moves.keep_indexes(folder, &mut self.store)?;
         let built = survey.changes.iter().filter(|(_, change)| **change == Change::Built);
-        let mut original = std::collections::BTreeMap::new();
+        let mut original = BTreeMap::new();
         for name in ours.iter().chain(built.map(|(name, _)| name)) {
             original.insert(
                 name.clone(),
@@ -157,11 +174,13 @@ impl Rebase<'_> {
             onto,
             moves,
             original,
+            ignored: source.ignored()?,
             diffs: Vec::new(),
+            resolved: Vec::new(),
             phase: Phase::Writing,
         };
         journal.enter(Phase::Writing, &self.store)?;
-        journal.moves.make(folder).with_context(|| places.rebase_under_way())?;
+        journal.moves.make(folder)?;
         self.write(journal, &old, replayed)
     }
 
@@ -178,7 +197,7 @@ impl Rebase<'_> {
         );
         if matches!(journal.phase, Phase::Writing) {
             self.set_aside_changes(&journal)?;
-            journal.moves.make(&places.source).with_context(|| places.rebase_under_way())?;
+            journal.moves.make(&places.source)?;
         }
         let onto = journal.onto.clone();
         ensure!(
@@ -192,41 +211,16 @@ impl Rebase<'_> {
         let mut replayed = replay.onto(&onto, journal.diffs(&self.store)?)?;
         if let (Phase::Stopped, Some(stop)) = (&journal.phase, &replayed.stop) {
             let patch = &old.patches[stop.position];
-            let diff = self.resolution(&old.entries[patch.entry], &replayed, stop)?;
+            let [before, after] =
+                resolution::read(places, &self.source, &self.edited(&journal)?, &replayed, stop)?;
+            let diff =
+                edition::diff(&Comparer::new()?, &old.entries[patch.entry], &before, &after)?;
+            journal.resolved.push(patch.name.clone());
             replayed.diffs.insert(patch.name.clone(), diff);
             replayed = replay.onto(&onto, replayed.diffs)?;
         }
         journal.phase = Phase::Writing;
         self.write(journal, &old, replayed)
-    }
-
-    /// The changes of the patch that we stopped at: all that the user's files have over the earlier patches.
-    fn resolution(&self, entry: &Entry, replayed: &Replayed, stop: &Stop) -> Result<Vec<u8>> {
-        let changes = self.source.all_changes(self.places)?;
-        let edited =
-            changes.into_iter().filter(|(_, change)| change.is_edit()).map(|(name, _)| name);
-        let further =
-            &Names::from_iter(edited.chain(stop.merged.tree.keys().cloned())) - &replayed.names;
-        let mut written = replayed.tree.clone();
-        written.extend(stop.merged.tree.clone());
-        let files = self.source.read(&(&further | &replayed.names), &written)?;
-        let mut before = replayed.tree.clone();
-        before.extend(super::stack::part_of(&files.committed, &further));
-        let changed = differing(&before, &files.now);
-        for (name, file) in files.now.iter().filter(|(name, _)| changed.contains(*name)) {
-            ensure!(
-                !merge::adds_conflict_markers(
-                    before.get(name).map_or(&[][..], |file| &file.bytes),
-                    &file.bytes
-                ),
-                "`{}` still has conflict markers\nresolve them, and run {}",
-                self.source.folder.join(name),
-                self.places.command("rebase --continue")
-            );
-        }
-        let [before, after] =
-            [&before, &files.now].map(|tree| super::stack::part_of(tree, &changed));
-        edition::diff(&Comparer::new()?, entry, &before, &after)
     }
 
     /// Writes what has been replayed into the source, which is at the new commit. Then stops or publishes.
@@ -248,14 +242,13 @@ impl Rebase<'_> {
             journal.original.keys().filter(|name| !places.is_built(name)).cloned().collect();
         let former = &former - &replayed.names;
         let files = self.source.read(&(&former | &replayed.names), &replayed.tree)?;
-        replayed.tree.extend(super::stack::part_of(&files.committed, &former));
-        disk::rewrite(&places.source, &self.source.rewrites(&files, &replayed.tree)?)
-            .with_context(|| places.rebase_under_way())?;
+        replayed.tree.extend(part_of(&files.committed, &former));
+        disk::rewrite(&places.source, &self.source.rewrites(&files, &replayed.tree)?)?;
 
         if let Some(Stop { position, merged, .. }) = stop {
             journal.enter(Phase::Stopped, &self.store)?;
             bail!(
-                "{} conflicts with commit {}\n{}\nresolve that in {}, and run {}\nthe series is unchanged; {} restores the source",
+                "{} conflicts with commit {}\n{}\nresolve that in {}, and run {}\na binary or removed file has no markers: make it as you want it\nthe series is unchanged; {} restores the source",
                 old.patches[position].name,
                 journal.onto,
                 merged.causes.join("\n"),
@@ -267,10 +260,9 @@ impl Rebase<'_> {
             );
         }
         let entries = edition::with_diffs(&old.entries, &old.patches, &replayed.diffs)?;
-        let mut publication = edition::rewrites(places, &old.entries, &entries)
-            .with_context(|| places.rebase_under_way())?;
+        let mut publication = edition::rewrites(places, &old.entries, &entries)?;
         edition::set_aside(places, &publication)?;
-        publication.extend(new_base(places, &journal.onto)?);
+        publication.extend(edition::new_base(places, &journal.onto)?);
         journal.enter(Phase::Publishing(self.store.put_rewrites(&publication)?), &self.store)?;
         self.publish(&journal)
     }
@@ -278,9 +270,20 @@ impl Rebase<'_> {
     fn publish(&self, journal: &Journal) -> Result<Rebased> {
         let places = self.places;
         let due = disk::still_due("".into(), journal.publication(&self.store)?);
-        disk::rewrite("".into(), &due).with_context(|| places.rebase_under_way())?;
-        let (merged, rewritten): (Vec<_>, Vec<_>) =
-            journal.diffs(&self.store)?.into_iter().partition(|(_, diff)| diff.is_empty());
+        disk::rewrite("".into(), &due)?;
+        let mut done = Rebased {
+            commit: journal.onto.clone(),
+            submodules: journal.moves.submodules(),
+            ..Rebased::default()
+        };
+        for (patch, diff) in journal.diffs(&self.store)? {
+            let list = match diff.is_empty() {
+                false => &mut done.rewritten,
+                true if journal.resolved.contains(&patch) => &mut done.dropped,
+                true => &mut done.merged,
+            };
+            list.push(patch.to_string());
+        }
         self.store.remove()?;
 
         let (source, patches) = (Source::open(places)?, series::read(places)?);
@@ -291,63 +294,61 @@ impl Rebase<'_> {
                 "the submodule {submodule} has moved upstream, and is not at its new commit\nrun `git submodule update --init {submodule}` in the source"
             ));
         }
-        let [merged, rewritten] = [merged, rewritten]
-            .map(|diffs| diffs.iter().map(|(patch, _)| patch.to_string()).collect());
-        Ok(Rebased {
-            commit: journal.onto.clone(),
-            aborted: false,
-            rewritten,
-            merged,
-            submodules: journal.moves.submodules(),
-        })
+        Ok(done)
     }
 
-    fn abort(&self, journal: &Journal) -> Result<Rebased> {
+    fn abort(&self, mut journal: Journal) -> Result<Rebased> {
         let folder = &self.places.source;
-        self.set_aside_changes(journal)?;
-        disk::rewrite(
-            "".into(),
-            &disk::still_due("".into(), disk::reversed(journal.publication(&self.store)?)),
-        )?;
+        let set_aside = self.set_aside_changes(&journal)?;
+        let published = disk::reversed(journal.publication(&self.store)?);
+        disk::rewrite("".into(), &disk::still_due("".into(), published))?;
+        journal.enter(Phase::Aborting, &self.store)?;
         journal.moves.undo(folder, &self.store)?;
+
+        // No checkout removes a file that was made for a resolution.
+        let mut original = BTreeMap::from_iter(
+            (&self.edited(&journal)? & &set_aside).into_iter().map(|name| (name, None)),
+        );
+        original.extend(journal.original);
         let mut rewrites = Rewrites::new();
-        for (name, original) in &journal.original {
-            super::step::check_inside(name)?;
-            rewrites.insert(
-                name.clone(),
-                Rewrite {
-                    old: disk::read_file(folder, name)?,
-                    new: self.store.get_file(*original)?,
-                },
-            );
+        for (name, stored) in original {
+            step::check_inside(&name)?;
+            let rewrite =
+                Rewrite { old: disk::read_file(folder, &name)?, new: self.store.get_file(stored)? };
+            rewrites.insert(name, rewrite);
         }
         disk::tidy(folder, rewrites.keys());
         rewrites.retain(|_, rewrite| rewrite.old != rewrite.new);
         disk::rewrite(folder, &rewrites)?;
         self.store.remove()?;
-        Ok(Rebased {
-            commit: git::commit(folder, "HEAD").unwrap_or_default(),
-            aborted: true,
-            ..Rebased::default()
-        })
+        let commit = git::commit(folder, "HEAD").unwrap_or_default();
+        Ok(Rebased { commit, aborted: true, ..Rebased::default() })
+    }
+
+    /// The files that differ from the commit. One that git ignored before the move is no edit now.
+    fn edited(&self, journal: &Journal) -> Result<Names> {
+        let mut changes = self.source.all_changes(self.places)?;
+        let was_ignored =
+            |name: &Utf8Path| name.ancestors().any(|path| journal.ignored.contains(path));
+        changes.retain(|name, change| {
+            change.is_edit() && !(*change == Change::New && was_ignored(name))
+        });
+        Ok(changes.into_keys().collect())
     }
 
     /// A forced checkout is about to overwrite whatever the user has done since the rebase began.
-    fn set_aside_changes(&self, journal: &Journal) -> Result<()> {
-        let changes = self.source.all_changes(self.places)?;
+    /// Returns the files that are kept.
+    fn set_aside_changes(&self, journal: &Journal) -> Result<Names> {
         let mut changed = Tree::new();
-        for name in changes.iter().filter(|(_, change)| change.is_edit()).map(|(name, _)| name) {
-            let original = journal
-                .original
-                .get(name)
-                .map(|stored| self.store.get_file(*stored))
-                .transpose()?;
-            let file = disk::read_file(&self.source.folder, name).unwrap_or(None);
-            if file != original.flatten() {
-                changed.extend(file.map(|file| (name.clone(), file)));
+        for name in self.edited(journal)? {
+            let original = self.store.get_file(journal.original.get(&name).copied().flatten())?;
+            let file = disk::read_file(&self.source.folder, &name).unwrap_or(None);
+            if file != original {
+                changed.extend(file.map(|file| (name, file)));
             }
         }
-        self.places.set_aside("the changed files", &changed)
+        self.places.set_aside("the changed files", &changed)?;
+        Ok(changed.into_keys().collect())
     }
 }
 
@@ -365,28 +366,10 @@ fn replay_from_origin(
             return Ok((origin, replayed));
         }
     }
+    clean::other_base(survey)?;
+    let conflicts = Plan::new(survey, Goal::Series)?.conflicts;
     bail!(
-        "the series must fit some commit to be moved from it, and does not fit the source's\n{}set `base` in xtask.toml to the commit that it is for, or check that out",
-        super::listed(&Plan::new(survey, Goal::Series)?.conflicts)
+        "the series must fit some commit to be moved from it, and these patches do not fit the source's: {}\nset `base` in xtask.toml to the commit that they are for, or check that out",
+        ui::some_of(conflicts.keys())
     )
-}
-
-/// The settings with `commit` as their `base`, if they have one. All else in the file stays.
-fn new_base(places: &Places, commit: &str) -> Result<Option<(Utf8PathBuf, Rewrite)>> {
-    #[derive(Deserialize)]
-    struct Settings {
-        base: toml::Spanned<String>,
-    }
-    if places.base.is_none() {
-        return Ok(None);
-    }
-    let path = paths::resolve(&places.root.join(project::SETTINGS_FILE))?;
-    let rewrite = edition::rewrite_of(&path, |saved| {
-        let mut text = text::decode(saved.unwrap_or_default())?;
-        let value = toml::from_str::<Settings>(&text)?.base.span();
-        let quote = if text[value.clone()].starts_with('\'') { '\'' } else { '"' };
-        text.replace_range(value, &format!("{quote}{commit}{quote}"));
-        Ok(Some(text.into_bytes()))
-    })?;
-    Ok(Some((path, rewrite)))
 }

@@ -1,6 +1,6 @@
 //! Moving the source and its submodules to the new commit, and back.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
@@ -55,17 +55,24 @@ impl Moves {
             branch,
             index: None,
         });
-        for difference in switch::differences(&repository, from, to)? {
+        let differences = switch::differences(&repository, from, to)?;
+        let tracked = Names::from_iter(
+            differences.iter().filter_map(|difference| Some(folder.join(difference.old.as_ref()?))),
+        );
+        let may_go = |name: &Utf8Path| {
+            tracked.contains(name) || ours.contains(name) || places.is_built(name)
+        };
+        for difference in &differences {
             let Some(new) = &difference.new else { continue };
             let (name, path) = (folder.join(new), repository.join(new));
             let Some(wanted) = &difference.submodule_commit else {
-                let is_free = difference.old.as_ref() == Some(new)
-                    || path.is_dir()
-                    || !files::is_present(&path);
-                ensure!(
-                    is_free || ours.contains(&name) || places.is_built(&name),
-                    "commit {to} has a file {name}, and so have you\nmove yours away, and run again"
-                );
+                if let Some(yours) =
+                    in_the_way(&places.source, &name)?.into_iter().find(|file| !may_go(file))
+                {
+                    bail!(
+                        "commit {to} has a file {name}, and your {yours} is in its way\nmove yours away, and run again"
+                    );
+                }
                 continue;
             };
             let is_used =
@@ -131,4 +138,17 @@ impl Moves {
             ));
         }
     }
+}
+
+/// The files that a checkout would remove to write `name`: itself, those below it, or one above it.
+fn in_the_way(source: &Utf8Path, name: &Utf8Path) -> Result<Vec<Utf8PathBuf>> {
+    let is_file =
+        |name: &&Utf8Path| source.join(name).symlink_metadata().is_ok_and(|found| !found.is_dir());
+    let mut found = Vec::from_iter(name.ancestors().find(is_file).map(Utf8Path::to_path_buf));
+    if found.is_empty() && source.join(name).is_dir() {
+        for entry in files::list(&source.join(name))? {
+            found.extend(in_the_way(source, &name.join(entry.name))?);
+        }
+    }
+    Ok(found)
 }

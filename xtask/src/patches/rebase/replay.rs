@@ -6,12 +6,12 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::formats::patch::hunk::Direction;
 use crate::host::git::blobs::{Names, Tree};
 use crate::host::git::compare::{Comparer, Merged};
-use crate::host::git::switch;
+use crate::host::git::{self, switch};
 use crate::host::interrupt;
 use crate::patches::edition::{self, Diffs};
 use crate::patches::record::Record;
@@ -46,6 +46,8 @@ pub struct Stop {
     /// The files that were merged.
     pub names: Names,
     pub merged: Merged,
+    /// The files in which the patch has always taken back a change of an earlier one.
+    pub undoes_earlier: Names,
 }
 
 /// Files before and after one patch, on the origin. Those in which upstream has the patch are left
@@ -103,9 +105,16 @@ impl<'a> Replay<'a> {
             let names = with_new_names(step.files().cloned().collect());
             if !replayed.diffs.contains_key(&patch.name) {
                 let upstream = part_of(&replayed.tree, &names);
-                let merged = lacking[&patch.name].merge_into(&upstream, &step, &git)?;
+                let mut merged = lacking[&patch.name].merge_into(&upstream, &step, &git)?;
+                for file in merged.tree.keys().filter(|file| !upstream.contains_key(*file)) {
+                    if let Some(folder) = self.new_folder(file, commit, &renames) {
+                        merged.causes.push(format!("CONFLICT (file location): {file} is added to a folder that upstream has renamed to {folder}"));
+                        merged.conflicts.insert(file.clone());
+                    }
+                }
                 if !merged.conflicts.is_empty() {
-                    replayed.stop = Some(Stop { position, names, merged });
+                    let undoes_earlier = self.undone_by(&patch.name)?;
+                    replayed.stop = Some(Stop { position, names, merged, undoes_earlier });
                     break;
                 }
                 if still_applies(&step, &upstream, &merged.tree) {
@@ -125,6 +134,36 @@ impl<'a> Replay<'a> {
         Ok(replayed)
     }
 
+    /// Where the other files of this one's folder have gone, if the commit no longer has that folder.
+    fn new_folder<'r>(
+        &self,
+        file: &Utf8Path,
+        commit: &str,
+        renames: &'r HashMap<Utf8PathBuf, Utf8PathBuf>,
+    ) -> Option<&'r Utf8Path> {
+        let folder =
+            file.parent().filter(|folder| self.source.repository_of(folder) == Some("".into()))?;
+        let moved = renames
+            .iter()
+            .filter(|(old, new)| old.parent() == Some(folder) && new.parent() != Some(folder));
+        let new = moved.filter_map(|(_, new)| new.parent()).min()?;
+        git::object(&self.source.folder, commit, folder).is_none().then_some(new)
+    }
+
+    fn undone_by(&self, patch: &PatchName) -> Result<Names> {
+        let mut undone = Names::new();
+        for (files, stack) in &self.stacks {
+            for layer in stack.layers.iter().filter(|layer| layer.step.patch == *patch) {
+                for file in files {
+                    if presence::has_undone(file, &stack.base, &layer.before, &layer.after)? {
+                        undone.insert(file.clone());
+                    }
+                }
+            }
+        }
+        Ok(undone)
+    }
+
     /// The new name of each file that upstream has renamed.
     fn renames(&self, commit: &str) -> Result<HashMap<Utf8PathBuf, Utf8PathBuf>> {
         let files = self.stacks.iter().flat_map(|(files, _)| files);
@@ -133,7 +172,9 @@ impl<'a> Replay<'a> {
         let mut renames = HashMap::new();
         for folder in repositories {
             let from = self.source.commit_of(&folder, self.origin)?;
-            let to = self.source.commit_of(&folder, commit)?;
+            let Some((from, to)) = from.zip(self.source.commit_of(&folder, commit)?) else {
+                continue;
+            };
             let differences = switch::differences(&self.source.folder.join(&folder), &from, &to)?;
             let pairs =
                 differences.into_iter().filter_map(|difference| difference.old.zip(difference.new));

@@ -350,10 +350,12 @@ fn proved_plan(supposed: &Survey<'_>, target: &PatchName, selection: &Selection)
             super::listed(&trial.conflicts)
         );
     }
-    ensure!(
-        differences.is_empty(),
-        "a patch cannot hold your edit of {}\nnothing was written",
-        ui::some_of(differences)
-    );
+    if !differences.is_empty() {
+        let why = supposed.moved_submodule().unwrap_or("a patch cannot hold that edit".into());
+        bail!(
+            "a clean checkout and the series would not give your {}: {why}\nnothing was written",
+            ui::some_of(differences)
+        );
+    }
     Ok(if plan.conflicts.is_empty() { plan } else { Plan::unchanged(supposed) })
 }
