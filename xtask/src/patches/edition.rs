@@ -87,7 +87,8 @@ pub fn rewrites(places: &Places, old: &[Entry], new: &[Entry]) -> Result<Rewrite
                     series::listed_in(&folder, line)
                         .is_none_or(|(name, _)| new.contains_key(&*name))
                 };
-                let kept: String = text.split_inclusive('\n').filter(stays).collect();
+                let end = if text.contains('\n') { '\n' } else { '\r' };
+                let kept: String = text.split_inclusive(end).filter(stays).collect();
                 let added = new.keys().filter(|name| !old.contains_key(*name));
                 Ok(Some(added.fold(kept, |text, name| with_line(&text, name)).into_bytes()))
             })?;

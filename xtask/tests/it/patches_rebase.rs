@@ -62,13 +62,8 @@ fn resolve(s: &Sandbox, file: &str) {
 #[track_caller]
 fn assert_is_on_new(s: &Sandbox, patches: &[&str]) {
     assert_eq!(s.git("-C src rev-parse HEAD"), s.git("-C src rev-parse new"));
-    assert_eq!(s.status(), vec!["applied"; patches.len()].join(" "));
     s.run("patches check").ok();
-    let files = s.files();
-    s.git("-C src reset -q --hard");
-    s.git("-C src clean -qfd");
-    patches.iter().for_each(|name| _ = s.git(&format!("-C src apply ../zluda-patches/{name}")));
-    assert_eq!(s.files(), files);
+    s.assert_series_gives_the_files(patches);
 }
 
 #[test]

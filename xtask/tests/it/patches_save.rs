@@ -13,17 +13,6 @@ fn applied() -> Sandbox {
     s
 }
 
-/// Checks with git alone that the patches lead from the commit to the files as they are.
-#[track_caller]
-fn assert_gives_the_tree(s: &Sandbox, patches: &[&str]) {
-    assert_eq!(s.status(), vec!["applied"; patches.len()].join(" "));
-    let files = s.files();
-    s.git("-C src reset -q --hard");
-    s.git("-C src clean -qfd");
-    patches.iter().for_each(|name| _ = s.git(&format!("-C src apply ../zluda-patches/{name}")));
-    assert_eq!(s.files(), files);
-}
-
 #[test]
 fn saves_every_kind_of_edit_as_a_new_patch() {
     let s = applied();
@@ -40,7 +29,7 @@ fn saves_every_kind_of_edit_as_a_new_patch() {
     let saved = s.run("patches save zluda-patches/3.patch --json").ok().json();
     assert_eq!(saved["newFiles"], serde_json::json!(["deep/data.bin", "moved ä"]));
     s.remove("src/.a.swp");
-    assert_gives_the_tree(&s, &["1.patch", "3.patch", "5.patch"]);
+    s.assert_series_gives_the_files(&["1.patch", "3.patch", "5.patch"]);
     s.run("patches revert").ok();
     assert_eq!(s.git("-C src status --porcelain"), "");
 }
@@ -57,7 +46,7 @@ fn folds_into_an_earlier_patch_and_keeps_its_prose() {
             && !patch.contains("+five")
             && !patch.contains("fifteen")
     );
-    assert_gives_the_tree(&s, &["1.patch", "5.patch"]);
+    s.assert_series_gives_the_files(&["1.patch", "5.patch"]);
 }
 
 #[test]
@@ -73,7 +62,7 @@ fn refuses_what_the_series_would_not_give_back() {
     s.refuses("patches save 6.patch", &["7.patch", "patches apply"]);
     s.run("patches apply").ok();
     s.run("patches save 6.patch").ok();
-    assert_gives_the_tree(&s, &["1.patch", "5.patch", "6.patch", "7.patch"]);
+    s.assert_series_gives_the_files(&["1.patch", "5.patch", "6.patch", "7.patch"]);
 }
 
 #[test]
@@ -86,7 +75,7 @@ fn takes_in_an_edit_that_is_older_than_the_record_and_extends_a_list() {
     s.run("patches apply").ok();
     s.run("patches save a.patch").ok();
     assert_eq!(s.read("zluda-patches/series"), "# in order\r\nz.patch\r\na.patch\r\n");
-    assert_gives_the_tree(&s, &["z.patch", "a.patch"]);
+    s.assert_series_gives_the_files(&["z.patch", "a.patch"]);
 }
 
 #[test]
@@ -171,7 +160,7 @@ fn an_added_line_that_is_rewritten_with_its_neighbour_is_an_edit() {
     s.run("patches save 7.patch").ok();
     s.edit("src/b", "line 5\nadded", "LINE 5\nADDED");
     s.run("patches save 7.patch").ok();
-    assert_gives_the_tree(&s, &["1.patch", "5.patch", "7.patch"]);
+    s.assert_series_gives_the_files(&["1.patch", "5.patch", "7.patch"]);
     s.write("src/b", numbers().replace("line 4", "mine"));
     assert_eq!(s.status(), "applied applied pending +b");
 }
@@ -188,7 +177,7 @@ fn an_edit_in_a_later_patchs_context_refreshes_that_patch() {
     assert_eq!(saved["refreshed"], serde_json::json!(["5.patch"]));
     let later = s.read("zluda-patches/5.patch");
     assert!(later.starts_with("Why fifteen.") && later.contains("\n mine\n"));
-    assert_gives_the_tree(&s, &["1.patch", "5.patch"]);
+    s.assert_series_gives_the_files(&["1.patch", "5.patch"]);
 }
 
 #[test]
@@ -203,7 +192,7 @@ fn a_hunk_is_undone_only_by_saving_to_its_own_patch() {
     }
     s.run("patches save 1.patch").ok().says(&["as they were are kept"]);
     assert!(!s.read("zluda-patches/1.patch").contains("+five"));
-    assert_gives_the_tree(&s, &["1.patch", "5.patch"]);
+    s.assert_series_gives_the_files(&["1.patch", "5.patch"]);
 }
 
 #[test]
@@ -227,7 +216,7 @@ fn conflicts_are_mended_by_hand_one_after_another_and_keep_what_still_fits() {
     assert_eq!(s.read("src/a"), a.replace("line 15", "fifteen"));
     assert_eq!(s.read("src/b"), numbers().replace("line 5", "five").replace("line 15", "fifteen"));
     assert!(s.read("zluda-patches/2.patch").starts_with("Why."));
-    assert_gives_the_tree(&s, &["1.patch", "2.patch", "3.patch", "4.patch"]);
+    s.assert_series_gives_the_files(&["1.patch", "2.patch", "3.patch", "4.patch"]);
 }
 
 #[test]
@@ -251,7 +240,7 @@ fn takes_only_the_given_paths_and_names_all_that_it_leaves() {
     s.run("patches save 6.patch -- wanted.tmp").ok();
     ["src/a.orig", "src/a.rej"].iter().for_each(|file| s.remove(file));
     s.git("-C src add -f wanted.tmp");
-    assert_gives_the_tree(&s, &["1.patch", "3.patch", "5.patch", "6.patch"]);
+    s.assert_series_gives_the_files(&["1.patch", "3.patch", "5.patch", "6.patch"]);
 }
 
 #[test]
@@ -282,7 +271,7 @@ fn with_a_base_the_series_must_lead_from_there() {
     s.refuses("patches save 7.patch", &["in no patch", &format!("git reset {}", base.trim())]);
     s.git(&format!("-C src reset -q {base}"));
     s.run("patches save 7.patch").ok();
-    assert_gives_the_tree(&s, &["1.patch", "5.patch", "6.patch", "7.patch"]);
+    s.assert_series_gives_the_files(&["1.patch", "5.patch", "6.patch", "7.patch"]);
 }
 
 #[test]
@@ -360,7 +349,7 @@ fn a_patched_file_can_be_renamed_but_cannot_take_a_folders_place() {
     s.rename("src/a", "src/moved");
     assert_eq!(s.status(), "applied applied applied +a +moved");
     s.run("patches save 7.patch").ok();
-    assert_gives_the_tree(&s, &["1.patch", "5.patch", "6.patch", "7.patch"]);
+    s.assert_series_gives_the_files(&["1.patch", "5.patch", "6.patch", "7.patch"]);
     s.remove("src/folder");
     s.write("src/folder", "now a file\n");
     s.refuses("patches save 8.patch", &["`folder` is a file"]);

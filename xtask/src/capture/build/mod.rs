@@ -43,106 +43,90 @@ impl Built {
 
 /// With `is_clean`, every package on disk is rebuilt.
 pub fn build(cargo: &Cargo<'_>, inputs: &Inputs, is_clean: bool) -> Result<Built> {
-    let started = Instant::now();
-    let mut ledger = Ledger::open(cargo)?;
     llvm::put_back(cargo)?;
     if is_clean {
         let packages = cargo.workspace.packages_on_disk().map(|package| &*package.name).collect();
         llvm::keeping_what_cargo_built(cargo, &packages, || cargo.clean(&packages))?;
     }
-    let mut now = Moment {
-        files: inputs.digests.clone(),
-        tools: tools::digests(cargo.settings, cargo.environment),
-    };
-    let (mut compiled, mut cleaned, mut has_restarted) = (BTreeSet::new(), BTreeSet::new(), false);
+    let first = until_nothing_is_stale(cargo, inputs)?;
+    // A build script may write a file into the source. Git ignores that, and it is the same each time.
+    let is_generated = |file: &Utf8PathBuf| git::ignores(&cargo.settings.source, file);
+    if first.disturbed.is_empty() || !first.disturbed.iter().all(is_generated) {
+        return Ok(first);
+    }
+    let mut second =
+        until_nothing_is_stale(cargo, &Inputs::take(cargo.settings, cargo.workspace)?)?;
+    second.build.compiled.extend(first.build.compiled);
+    Ok(Built { time: first.time + second.time, ..second })
+}
+
+fn until_nothing_is_stale(cargo: &Cargo<'_>, inputs: &Inputs) -> Result<Built> {
+    let started = Instant::now();
+    let mut ledger = Ledger::open(cargo)?;
+    let tools = tools::digests(cargo.settings, cargo.environment);
+    let mut now = Moment { files: inputs.digests.clone(), tools };
+    let mut compiled = BTreeSet::new();
+    let mut cleaned = BTreeSet::new();
     loop {
-        let mut build = cargo.build()?;
-        let has_read = !build.compiled.is_empty() || build.crates.iter().any(|own| !own.fresh);
-        compiled.append(&mut build.compiled);
+        let build = cargo.build()?;
+        compiled.extend(build.compiled.clone());
         let units = units::of_build(cargo, inputs, &build);
         let readers = Readers::new(cargo, inputs, &units, &ledger);
         let mut disturbed = BTreeSet::new();
-        let after = has_read.then(|| Inputs::take(cargo.settings, cargo.workspace)).transpose()?;
-        if let Some(after) = &after {
-            let as_taken = |file: &Utf8PathBuf| {
-                inputs.digests.contains_key(file) || after.digests.contains_key(file)
-            };
-            let changed = differing(&now.files, &after.digests).into_iter().filter(as_taken);
-            disturbed.extend(changed.filter(|file| readers.matters(file)));
+        if !build.compiled.is_empty() || build.crates.iter().any(|own| !own.fresh) {
+            let after = Inputs::take(cargo.settings, cargo.workspace)?;
+            disturbed = differing(&inputs.digests, &after.digests);
+            disturbed.retain(|file| readers.matters(file));
         }
-        now.files.extend(claimed_elsewhere(&units, &now.files, &disturbed)?);
-
-        let stale = ledger.stale(&units, &readers, &now);
-        if !disturbed.is_empty() {
-            // A build script may write into the source. That is the same each time, and git ignores it.
-            let is_generated =
-                disturbed.iter().all(|file| git::ignores(&cargo.settings.source, file));
-            let Some(after) = after.filter(|_| is_generated && !has_restarted) else {
-                return Ok(Built {
-                    build: Build { compiled, ..build },
-                    disturbed,
-                    time: started.elapsed(),
-                    units,
-                });
-            };
-            clean(cargo, inputs, &mut ledger, &readers, &units, &stale)?;
-            let sound = units.into_iter().filter(|unit| unit.result.exists());
-            ledger.enter(cargo, &Vec::from_iter(sound), &now)?;
-            now.files = after.digests;
-            has_restarted = true;
-        } else if stale.is_empty() {
-            ledger.enter(cargo, &units, &now)?;
-            return Ok(Built {
-                build: Build { compiled, ..build },
-                disturbed,
-                time: started.elapsed(),
-                units,
-            });
-        } else {
-            for (unit, stale_inputs) in &stale {
-                ensure!(
-                    !cleaned.contains(&unit.package),
-                    "cargo keeps an old {}, though `{}` has changed\nremove `{}`, and run again",
-                    unit.package,
-                    stale_inputs[0],
-                    cargo.workspace.build_folder
-                );
+        if disturbed.is_empty() {
+            now.files.extend(claimed_elsewhere(&units, &now.files)?);
+            let stale = ledger.stale(&units, &readers, &now);
+            if !stale.is_empty() {
+                let packages = clean(cargo, inputs, &ledger, &readers, &stale, &cleaned)?;
+                ledger
+                    .forget(cargo, units.iter().filter(|unit| packages.contains(&unit.package)))?;
+                cleaned.extend(packages);
+                continue;
             }
-            clean(cargo, inputs, &mut ledger, &readers, &units, &stale)?;
-            cleaned.extend(stale.iter().map(|(unit, _)| unit.package.clone()));
+            ledger.enter(cargo, &units, &now)?;
         }
+        return Ok(Built {
+            build: Build { compiled, ..build },
+            disturbed,
+            time: started.elapsed(),
+            units,
+        });
     }
 }
 
 /// The claimed files that the walk does not reach, such as those outside the source.
-fn claimed_elsewhere(
-    units: &[Unit],
-    known: &Digests,
-    new: &BTreeSet<Utf8PathBuf>,
-) -> Result<Digests> {
+fn claimed_elsewhere(units: &[Unit], known: &Digests) -> Result<Digests> {
     let claims = BTreeSet::from_iter(units.iter().flat_map(|unit| &unit.claims));
-    let unknown = claims
-        .into_iter()
-        .filter(|file| !known.contains_key(*file) && !new.contains(*file) && file.is_file());
+    let unknown = claims.into_iter().filter(|file| !known.contains_key(*file) && file.is_file());
     unknown.map(|file| Ok((file.clone(), files::sha256(file)?))).collect()
 }
 
-/// Cleans the packages of the stale units, and says which input is the cause.
+/// Cleans the packages of the stale units, says which input is the cause, and returns them.
+/// It fails for one that is stale though it has been `cleaned` before.
 fn clean(
     cargo: &Cargo<'_>,
     inputs: &Inputs,
-    ledger: &mut Ledger,
+    ledger: &Ledger,
     readers: &Readers<'_>,
-    units: &[Unit],
     stale: &[(&Unit, Vec<Utf8PathBuf>)],
-) -> Result<()> {
+    cleaned: &BTreeSet<String>,
+) -> Result<BTreeSet<String>> {
     let packages: BTreeSet<&str> = stale.iter().map(|(unit, _)| &*unit.package).collect();
-    if packages.is_empty() {
-        return Ok(());
-    }
     let mut keeps_llvm = packages.clone();
     let mut causes = BTreeMap::<&Utf8PathBuf, BTreeSet<&str>>::new();
     for (unit, stale_inputs) in stale {
+        ensure!(
+            !cleaned.contains(&unit.package),
+            "cargo keeps an old {}, though `{}` has changed\nremove `{}`, and run again",
+            unit.package,
+            stale_inputs[0],
+            cargo.workspace.build_folder
+        );
         causes.entry(&stale_inputs[0]).or_default().insert(&unit.package);
         // A build of LLVM goes by mtimes too, and can follow any other change.
         let is_missed = |input: &Utf8PathBuf| {
@@ -168,5 +152,5 @@ fn clean(
         }
     }
     llvm::keeping_what_cargo_built(cargo, &keeps_llvm, || cargo.clean(&packages))?;
-    ledger.forget(cargo, units.iter().filter(|unit| packages.contains(&*unit.package)))
+    Ok(packages.into_iter().map(String::from).collect())
 }

@@ -3,31 +3,30 @@
 //! The *target* patch must lead from the files as the earlier patches leave them to files on which the
 //! later patches give today's. Before anything is written, the new series is tried on a clean checkout.
 
+mod draft;
 mod restack;
 mod selection;
 mod target;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
-use super::edition::{self, Diffs};
 use super::plan::{Goal, Plan};
 use super::record::Record;
-use super::series::{self, Entry};
-use super::stack::{Layer, differing};
+use super::stack::differing;
 use super::status::{State, Status};
 use super::survey::Survey;
-use super::{PatchName, Places, Series, clean, disk};
+use super::{PatchName, Places, Series, clean, disk, edition, series};
 use crate::formats::patch::merge;
-use crate::host::git::blobs::{Names, Tree};
-use crate::host::git::compare::Comparer;
+use crate::host::git::blobs::Names;
 use crate::host::git::switch;
 use crate::host::paths;
 use crate::ui;
-use restack::{Mode, Restacked, Restacker};
+use draft::Draft;
+use restack::{Mode, Restacker};
 use selection::Selection;
 use target::Target;
 
@@ -92,40 +91,24 @@ pub fn save(places: &Places, request: &Request) -> Result<Saved> {
     let taken = selection.take(&survey, |file| objection(&survey, &status, &target.name, file))?;
     check_for_markers(&survey, &taken)?;
 
-    // Plan.
+    // Plan, and prove.
     let earlier = patches[..target.position].iter().map(|patch| &patch.name).collect();
     let restacker = Restacker { target: &target.name, earlier, taken: &taken, mode };
-    let restacked =
-        survey.groups.iter().map(|own| restacker.restack(own)).collect::<Result<Vec<_>>>()?;
-    let git = Comparer::new()?;
-    let mut diffs = refreshed_diffs(&git, &survey, &entries, &restacked)?;
-    let refreshed: Vec<String> = diffs.keys().map(PatchName::to_string).collect();
-    let before: Tree = restacked.iter().flat_map(|own| own.before.clone()).collect();
-    let after: Tree = restacked.iter().flat_map(|own| own.after.clone()).collect();
-    let diff = edition::diff(&git, &target.entry, &before, &after)?;
+    let draft = Draft::new(&survey, &entries, &target, &restacker, request.message.as_deref())?;
     ensure!(
-        !taken.is_empty() || !target.is_new && !gives(&survey, &target, &before, &after)?,
+        !taken.is_empty() || draft.changes_the_target,
         "there is no edit to save: the source is as its commit and the series make it\n{}",
         why_nothing(&selection)
     );
-    ensure!(
-        !diff.is_empty(),
-        "your edits undo all of {}\nremove it from the series, and run {}",
-        target.name,
-        places.command("apply")
-    );
-    diffs.insert(target.name.clone(), diff.clone());
-    let mut new_entries = edition::with_diffs(&entries, &patches, &diffs)?;
-    if target.is_new {
-        let prose = request.message.as_ref().map(|text| format!("{}\n\n", text.trim()));
-        let saved = [prose.unwrap_or_default().into_bytes(), diff].concat();
-        new_entries.insert(target.index, Entry { saved, ..target.entry.clone() });
-    }
-
-    // Prove.
+    let new_entries = draft.entries.with_context(|| {
+        format!(
+            "your edits undo all of {}\nremove it from the series, and run {}",
+            target.name,
+            places.command("apply")
+        )
+    })?;
     let new_patches = series::parse(&new_entries, &places.source)?;
-    let supposed =
-        survey.supposing(&new_patches, restacked.into_iter().flat_map(|own| own.now).collect())?;
+    let supposed = survey.supposing(&new_patches, draft.now)?;
     let plan = proved_plan(&supposed, &target.name, &selection)?;
     let changed = differing(&survey.files.now, &plan.tree);
     ensure!(
@@ -138,38 +121,31 @@ pub fn save(places: &Places, request: &Request) -> Result<Saved> {
     // Publish.
     let of_series = edition::rewrites(places, &entries, &new_entries)?;
     if !request.dry_run {
-        let of_source = source.rewrites(&survey.files, &plan.tree)?;
-        // The target loses the hunks that the source lacks.
-        if status
+        let loses_hunks = status
             .patches
             .iter()
-            .any(|patch| patch.name == target.name && patch.state != State::Applied)
-        {
+            .any(|patch| patch.name == target.name && patch.state != State::Applied);
+        if loses_hunks {
             edition::set_aside(places, &of_series)?;
         }
+        let of_source = source.rewrites(&survey.files, &plan.tree)?;
         disk::rewrite("".into(), &of_series)?;
         if let Err(error) = plan.carry_out(&supposed, of_source) {
             disk::rewrite("".into(), &disk::reversed(of_series))?;
             return Err(error);
         }
     }
-    let unedited: Tree =
-        survey.groups.iter().flat_map(|own| own.found.stack.top().clone()).collect();
+    let is_new = |file: &&Utf8PathBuf| {
+        !survey.groups.iter().any(|own| own.found.stack.top().contains_key(*file))
+    };
+    let spelled = |file: &Utf8PathBuf| paths::with_slashes(file);
     Ok(Saved {
         file: target.file,
         folded: !target.is_new,
-        files: taken.iter().map(|file| paths::with_slashes(file)).collect(),
-        new_files: taken
-            .iter()
-            .filter(|file| !unedited.contains_key(*file))
-            .map(|file| paths::with_slashes(file))
-            .collect(),
-        left_out: selection
-            .left_out
-            .iter()
-            .map(|(file, why)| (paths::with_slashes(file), *why))
-            .collect(),
-        refreshed,
+        files: taken.iter().map(spelled).collect(),
+        new_files: taken.iter().filter(is_new).map(spelled).collect(),
+        left_out: selection.left_out.iter().map(|(file, why)| (spelled(file), *why)).collect(),
+        refreshed: draft.refreshed,
         diff: String::from_utf8_lossy(&new_entries[target.index].saved).into(),
         dry_run: request.dry_run,
     })
@@ -267,12 +243,6 @@ fn check_for_markers(survey: &Survey<'_>, taken: &Names) -> Result<()> {
     Ok(())
 }
 
-/// Whether the target, as it is written, leads from `before` to `after`.
-fn gives(survey: &Survey<'_>, target: &Target, before: &Tree, after: &Tree) -> Result<bool> {
-    let step = super::step::Step::new(&survey.patches[target.position].parts)?;
-    Ok(step.apply(before).is_ok_and(|fit| fit.tree == *after))
-}
-
 fn why_nothing(selection: &Selection) -> String {
     let committed = "what you have committed there is no edit; export that with `git format-patch`";
     let left_out = selection.left_out.iter().map(|(file, why)| format!("{file} ({why})"));
@@ -283,42 +253,6 @@ fn why_nothing(selection: &Selection) -> String {
             ui::some_of(left_out)
         ),
     }
-}
-
-/// New changes for each other patch whose text no longer gives its layers, as when the edit is in its context.
-fn refreshed_diffs(
-    git: &Comparer,
-    survey: &Survey<'_>,
-    entries: &[Entry],
-    restacked: &[Restacked],
-) -> Result<Diffs> {
-    let mut layers = HashMap::<&PatchName, Vec<&Layer>>::new();
-    for layer in restacked.iter().flat_map(|own| &own.others).filter(|layer| layer.is_applied()) {
-        layers.entry(&layer.step.patch).or_default().push(layer);
-    }
-    let is_stale =
-        |layer: &&Layer| !layer.step.apply(&layer.before).is_ok_and(|fit| fit.tree == layer.after);
-    let mut diffs = Diffs::new();
-    for patch in survey.patches {
-        let Some(own) = layers.get(&patch.name).filter(|own| own.iter().any(is_stale)) else {
-            continue;
-        };
-        // A patch can be written anew only from all its steps.
-        let mut steps = survey
-            .groups
-            .iter()
-            .flat_map(|own| &own.found.open)
-            .filter(|step| step.patch == patch.name);
-        if steps.all(|step| own.iter().any(|layer| layer.step.id == step.id)) {
-            let before = own.iter().flat_map(|layer| layer.before.clone()).collect();
-            let after = own.iter().flat_map(|layer| layer.after.clone()).collect();
-            diffs.insert(
-                patch.name.clone(),
-                edition::diff(git, &entries[patch.entry], &before, &after)?,
-            );
-        }
-    }
-    Ok(diffs)
 }
 
 /// The plan for the new series, once a clean checkout is seen to give its files. While later patches

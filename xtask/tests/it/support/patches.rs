@@ -38,6 +38,19 @@ impl Sandbox {
             .collect()
     }
 
+    /// Checks with git alone that the patches lead from the commit to the files as they are.
+    #[track_caller]
+    pub fn assert_series_gives_the_files(&self, patches: &[&str]) {
+        assert_eq!(self.status(), vec!["applied"; patches.len()].join(" "));
+        let files = self.files();
+        self.git("-C src reset -q --hard");
+        self.git("-C src clean -qfd");
+        patches
+            .iter()
+            .for_each(|name| _ = self.git(&format!("-C src apply ../zluda-patches/{name}")));
+        assert_eq!(self.files(), files);
+    }
+
     /// Each patch's state and then, after a `+`, each edited file.
     #[track_caller]
     pub fn status(&self) -> String {
