@@ -157,16 +157,17 @@ fn run(environment: &Environment, command: Cmd<'_>, log_path: &Utf8Path) -> Resu
     let (progress, mut errors) = (Progress::start("Building", 0), Errors::default());
     let (mut steps, mut last_percent) = (0, None);
     let ending = process::stream(command, Duration::MAX, &mut |_, line| {
-        let line = environment.secrets.hide(&String::from_utf8_lossy(line));
-        log.write_all(line.as_bytes())?;
-        errors.read(line.trim_end());
+        let line = String::from_utf8_lossy(line);
+        let shown = environment.secrets.hide(&line);
+        log.write_all(shown.as_bytes())?;
+        errors.read(line.trim_end(), shown.trim_end());
         steps += usize::from(line.contains("] Building ") || line.contains("] Linking "));
         if let Some((done, all)) = counts(&line) {
             progress.reach(done, all);
             // In a pipe, a line for each of thousands of steps would be too many.
             let percent = (done.saturating_mul(100)).checked_div(all);
             if std::mem::replace(&mut last_percent, percent) != percent {
-                progress.tell(line.trim_end());
+                progress.tell(shown.trim_end());
             }
         }
         Ok(())

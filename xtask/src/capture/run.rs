@@ -29,7 +29,7 @@ use crate::ui;
 pub enum Mode {
     DryRun,
     Build,
-    /// Cleans the local packages first.
+    /// Makes the bitcode and the local packages anew.
     Rebuild,
 }
 
@@ -94,7 +94,7 @@ pub fn capture(
 
 impl Capture<'_> {
     fn script(&self, mode: Mode) -> Result<BuildReport> {
-        let prepared = match self.prepare() {
+        let prepared = match self.prepare(mode) {
             Ok(prepared) => prepared,
             Err(error) => return self.report(None, None, Outcome::failure(error)),
         };
@@ -116,7 +116,7 @@ impl Capture<'_> {
         self.report(Some(&prepared), Some(&built), outcome.unwrap_or_else(Outcome::failure))
     }
 
-    fn prepare(&self) -> Result<Prepared> {
+    fn prepare(&self, mode: Mode) -> Result<Prepared> {
         let (settings, asked) = (self.settings, Instant::now());
         let check_again = || {
             let mut problems = Problems::default();
@@ -138,9 +138,11 @@ impl Capture<'_> {
         let Checked { environment, inputs, patches, .. } =
             checked_again.as_ref().unwrap_or(&self.checked);
         environment.start_wrapper_server(settings)?;
-        if Bitcode::read(settings, environment, inputs, patches.as_ref())
-            .update(environment, &self.output.join("bitcode.log"))?
-        {
+        if Bitcode::read(settings, environment, inputs, patches.as_ref()).update(
+            environment,
+            &self.output.join("bitcode.log"),
+            mode == Mode::Rebuild,
+        )? {
             let checked = check_again()?;
             let reason =
                 Bitcode::read(settings, &checked.environment, &checked.inputs, None).why_outdated();

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 /// Shorter text stands everywhere in a log, and is no secret.
 const SHORTEST: usize = 4;
+/// The same goes for the values of a switch or a log level.
+const COMMON: [&str; 9] =
+    ["debug", "error", "false", "info", "none", "release", "trace", "true", "warn"];
 
 /// Each text to hide, with the name of its variable. The longest come first.
 pub struct Secrets(Vec<(String, String)>);
@@ -23,11 +26,14 @@ impl Secrets {
             let password =
                 login.map(|login| login.split_once(':').map_or(login, |(_, password)| password));
             let in_json = serde_json::Value::from(value.as_str()).to_string();
-            let pieces = value.lines().chain(password).chain([&in_json[1..in_json.len() - 1]]);
+            // A shell breaks a value at its quotes, and a tool may print the token of `Bearer TOKEN`.
+            let words = value.split([' ', '\'', '"']).filter(|word| !word.starts_with('-'));
+            let pieces =
+                value.lines().chain(words).chain(password).chain([&in_json[1..in_json.len() - 1]]);
             texts.extend(
                 pieces
                     .map(str::trim)
-                    .filter(|text| text.len() >= SHORTEST)
+                    .filter(|text| text.len() >= SHORTEST && !COMMON.contains(text))
                     .map(|text| (text.to_string(), name.clone())),
             );
         }

@@ -65,13 +65,19 @@ impl SettingsFile {
         let given: Self = toml::from_str(text).map_err(|error: toml::de::Error| {
             let start = error.span().map_or(0, |span| span.start);
             let line = text.bytes().take(start).filter(|byte| *byte == b'\n').count();
-            // The line itself is not quoted, since it may hold a secret.
+            // Neither the line nor its value is quoted, since it may hold a secret.
             let advice = if text.lines().nth(line).is_some_and(|line| line.contains('\\')) {
                 BACKSLASHES
             } else {
                 ""
             };
-            anyhow::anyhow!("line {}: {}{advice}", line + 1, error.message())
+            let message = match error.message().rsplit_once(", expected") {
+                Some((start, kind)) if start.starts_with("invalid type") => {
+                    format!("the value must be{kind}")
+                }
+                _ => error.message().into(),
+            };
+            anyhow::anyhow!("line {}: {message}{advice}", line + 1)
         })?;
         let version = given.version.unwrap_or(FORMAT_VERSION);
         ensure!(

@@ -98,3 +98,31 @@ fn a_program_that_fails_or_does_nothing_fails_the_capture_until_it_works() {
     s.edit("xtask.toml", "'sh'", "'no-such-program'");
     s.refuses("capture-runtime", &["no-such-program", "`bitcode`"]);
 }
+
+#[test]
+fn neither_a_commit_nor_a_stash_hides_old_bitcode() {
+    for has_program in [false, true] {
+        let s = Sandbox::shaped();
+        s.write("make.sh", COMPILE);
+        if has_program {
+            s.append("xtask.toml", "bitcode = ['sh', 'make.sh', 'BC']\n");
+        }
+        let is_current_or_refused = |size: &str| match has_program {
+            true => assert_eq!(s.capture("").0, size),
+            false => s.refuses("capture-runtime", &["older than its source"]),
+        };
+        s.capture("");
+        s.edit(HELPERS, "0", "1");
+        s.commit("external/ZLUDA");
+        s.write(BITCODE, "BC1");
+        assert_eq!(s.capture("").0, "329 7");
+        s.git("-C external/ZLUDA stash -q");
+        is_current_or_refused("329 7");
+
+        s.write(BITCODE, "BC2");
+        std::thread::sleep(Duration::from_millis(100));
+        s.edit(HELPERS, "1", "3");
+        s.commit("external/ZLUDA");
+        is_current_or_refused("331 7");
+    }
+}

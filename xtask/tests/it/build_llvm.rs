@@ -107,8 +107,20 @@ fn a_submodule_is_known_by_its_content_and_so_is_a_build_from_elsewhere() {
     let s = Sandbox::shaped();
     s.commit(&format!("{SOURCE}/ext/llvm-project"));
     s.write("xtask.toml", "");
-    s.edit(CORE, "= 7", "= 8");
+    s.git(&format!("-C {SOURCE} rm -qr --cached ext/llvm-project"));
+    s.commit(SOURCE);
     s.run("build-llvm").ok();
+    // A failed build may have compiled an edit that is then taken back under its old mtime.
+    s.edit(CORE, "= 7", "= seven");
+    s.run("build-llvm").exits(1);
+    s.edit_backdated(CORE, "= seven", "= 7");
+    s.run("build-llvm").fails(&["under an old mtime"]);
+    s.edit(CORE, "= 7", "= 8");
+    s.commit(&format!("{SOURCE}/ext/llvm-project"));
+    s.command("cmake", "build/zluda-llvm").run().ok();
+    s.refuses("capture-runtime --bare", &["cargo xtask build-llvm"]);
+    s.run("build-llvm").ok();
+    assert_eq!(s.capture("--bare").0, "328 8");
     let other = Sandbox::new();
     s.command("cp", &format!("-r external zluda-patches {}", other.root)).run().ok();
     s.command("cp", &format!("-a build {}", other.root)).run().ok();

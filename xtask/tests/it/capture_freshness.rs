@@ -28,7 +28,7 @@ fn assert_captures(s: &Sandbox, arguments: &str, gives: &str, rebuilds: &str) {
 fn everyday_changes_rebuild_just_what_plain_cargo_does() {
     let s = Sandbox::shaped();
     let git = |arguments: &str| _ = s.git(&format!("-C {SOURCE} {arguments}"));
-    let changes: [(&str, &dyn Fn()); 11] = [
+    let changes: [(&str, &dyn Fn()); 12] = [
         (ALL, &|| {}),
         ("", &|| {}),
         ("", &|| s.append(&in_source("README.md"), "more\n")),
@@ -48,6 +48,10 @@ fn everyday_changes_rebuild_just_what_plain_cargo_does() {
             ["zluda/logo.svg", "scripts/x.sh"]
                 .iter()
                 .for_each(|name| s.write(&in_source(name), ""));
+        }),
+        ("", &|| {
+            s.remove(&in_source("unbuilt"));
+            s.edit("xtask.toml", "'*.svg'", "'*.svg', 'offset.h'");
         }),
         ("", &|| s.append("xtask.toml", "[env]\nCPATH = '/nowhere'\n")),
         ("zluda", &|| s.append(LIB_RS, "// more\n")),
@@ -111,6 +115,32 @@ fn a_file_that_nothing_claims_is_named_even_if_git_ignores_it_or_a_build_failed(
     s.run("capture-runtime").exits(1);
     s.edit(&in_source("zluda_macros/src/lib.rs"), "broken", "");
     assert_eq!(s.capture("").0, "330 7");
+}
+
+#[test]
+fn a_file_that_goes_after_plain_cargo_or_that_rustc_claims_too_counts_for_a_script() {
+    let s = Sandbox::shaped();
+    let header = in_source("ext/solver-sys/extra.h");
+    let optional =
+        "#if __has_include(\"extra.h\")\n#include \"extra.h\"\n#else\n#define OFFSET 0\n#endif";
+    s.edit(&in_source("ext/solver-sys/offset.h"), "#define OFFSET 0", optional);
+    s.write(&header, "#define OFFSET 1\n");
+    assert_eq!(s.capture("").0, "329 7");
+    s.append(&in_source("ext/Solver/solver.h"), "\n");
+    s.append(&in_source("zluda_macros/src/lib.rs"), "\n");
+    s.append(&in_source("llvm_zluda/build.rs"), "\n");
+    plain_cargo(&s, SOURCE, "build/zluda-rust");
+    s.remove(&header);
+    assert_eq!(s.capture("").0, "328 7");
+
+    s.write(&header, "#define OFFSET 2\n");
+    s.append(
+        &in_source("ext/solver-sys/src/lib.rs"),
+        "pub const TEXT: &str = include_str!(\"../extra.h\");\n",
+    );
+    s.capture("");
+    s.edit(&header, "2", "3");
+    assert_captures(&s, "", "331 7", "solver-sys zluda");
 }
 
 #[test]

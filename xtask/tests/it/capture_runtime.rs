@@ -224,7 +224,7 @@ fn a_value_that_a_failing_tool_prints_is_hidden() {
     let s = Sandbox::project();
     let wrapper = "case \"$*\" in --version) ;; *nvcuda*) echo \"error: no $CACHE, nor hunter2\" >&2; exit 1;; *) exec \"$@\";; esac";
     s.set("wrapper", s.script("wrapper", wrapper));
-    s.append("xtask.toml", "[env]\nCACHE = 'redis://ci:hunter2@localhost'\n");
+    s.append("xtask.toml", "[env]\nCACHE = 'redis://ci:hunter2@localhost'\nLOG = 'error'\n");
     let outcome = s.run("capture-runtime").fails(&["no $CACHE"]);
     for text in
         [outcome.stderr, s.read("build/capture-1/build.json"), s.read("build/capture-1/cargo.log")]

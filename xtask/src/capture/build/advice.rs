@@ -74,7 +74,8 @@ pub struct Errors {
 }
 
 impl Errors {
-    pub fn read(&mut self, line: &str) {
+    /// `shown` is the line without its secrets.
+    pub fn read(&mut self, line: &str, shown: &str) {
         let starts = ["error", "FAILED: ", "CMake Error", "ninja: error"];
         if self.lines.is_empty() && !starts.iter().any(|start| line.starts_with(start)) {
             return;
@@ -86,7 +87,7 @@ impl Errors {
             }
         }
         if self.lines.len() < SHOWN_LINES {
-            self.lines.push(line.chars().take(SHOWN_WIDTH).collect());
+            self.lines.push(shown.chars().take(SHOWN_WIDTH).collect());
         }
     }
 

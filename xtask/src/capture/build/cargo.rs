@@ -106,7 +106,7 @@ impl Cargo<'_> {
             let shown = self.environment.secrets.hide(&line);
             log.write_all(shown.as_bytes())?;
             if stream == Stream::Stderr {
-                errors.read(shown.trim_end());
+                errors.read(line.trim_end(), shown.trim_end());
                 // Cargo right-aligns its verbs. What a build script prints is indented otherwise.
                 compiled.extend(line.strip_prefix("   Compiling ").map(String::from));
                 if ["   Compiling ", "    Finished ", "    Blocking "]

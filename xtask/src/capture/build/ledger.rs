@@ -44,8 +44,9 @@ struct Entry {
 /// Who could have read which file.
 pub struct Readers<'a> {
     source: &'a Utf8Path,
-    inputs: &'a Inputs,
-    unread: Patterns,
+    unread: [Patterns; 2],
+    /// The folders that hold a package, now or earlier.
+    packages: BTreeSet<Utf8PathBuf>,
     /// The folders of the packages that are built.
     built: BTreeSet<&'a Utf8Path>,
     /// By any unit, now or when it was last built.
@@ -53,17 +54,23 @@ pub struct Readers<'a> {
 }
 
 impl<'a> Readers<'a> {
-    pub fn new(cargo: &Cargo<'a>, inputs: &'a Inputs, units: &[Unit], ledger: &Ledger) -> Self {
+    pub fn new(cargo: &Cargo<'a>, inputs: &Inputs, units: &[Unit], ledger: &Ledger) -> Self {
         let claims = units
             .iter()
             .map(|unit| &unit.claims)
             .chain(ledger.units.values().map(|entry| &entry.claims));
+        let files = ledger
+            .moments
+            .values()
+            .flat_map(|moment| moment.files.keys())
+            .chain(inputs.digests.keys());
+        let manifests = files.filter(|file| file.ends_with("Cargo.toml"));
         let source = &cargo.settings.source;
         let built = cargo.workspace.packages.iter().map(|package| package.folder());
         Self {
             source,
-            inputs,
-            unread: Patterns::usual(source),
+            unread: [Patterns::usual(source), Patterns::of_settings(cargo.settings)],
+            packages: manifests.filter_map(|file| file.parent()).map(Into::into).collect(),
             built: built.chain([&**source, &cargo.workspace.root]).collect(),
             claimed: claims.flatten().cloned().collect(),
         }
@@ -76,11 +83,23 @@ impl<'a> Readers<'a> {
 
     /// Nothing claims it, and yet a build script or a macro may read it.
     pub fn is_open_to_all(&self, file: &Utf8Path) -> bool {
-        let package = file.ancestors().find(|folder| self.inputs.packages.contains(*folder));
+        !self.covers(&self.claimed, file) && self.is_data(file)
+    }
+
+    /// Whether it is of a kind that something may read without saying so.
+    fn is_data(&self, file: &Utf8Path) -> bool {
+        let package = file.ancestors().find(|folder| self.packages.contains(*folder));
         package.is_none_or(|folder| self.built.contains(folder))
-            && !self.covers(&self.claimed, file)
-            && !self.unread.matches(file)
+            && !self.unread.iter().any(|patterns| patterns.matches(file))
             && !bitcode::is_helper(self.source, file)
+    }
+
+    /// The data of a script's own package counts for it, whoever else claims that.
+    fn is_beside_script(&self, unit: &Unit, file: &Utf8Path) -> bool {
+        unit.is_script
+            && file.starts_with(&unit.folder)
+            && file.extension() != Some("bc")
+            && self.is_data(file)
     }
 
     fn covers(&self, claims: &BTreeSet<Utf8PathBuf>, input: &Utf8Path) -> bool {
@@ -97,11 +116,15 @@ impl Ledger {
         let (source, path) = (&cargo.settings.source, cargo.settings.record_file("inputs"));
         let saved = files::read_json::<Self>(&path, 512 * files::MIB)
             .filter(|saved| saved.version == FORMAT_VERSION);
-        let mut ledger = saved.unwrap_or(Self {
+        // What was built under a ledger that we cannot read is in doubt.
+        let source_since = if path.exists() { stamp::now() } else { 0 };
+        let new = Self {
             version: FORMAT_VERSION,
             source: source.clone(),
+            source_since,
             ..Self::default()
-        });
+        };
+        let mut ledger = saved.unwrap_or(new);
         // Cargo's own list shows which source it last built here, whoever ran it.
         let listed =
             files::read_text(&cargo.settings.usual_artifact().with_extension("d"), 64 * files::MIB);
@@ -158,55 +181,70 @@ impl Ledger {
         readers: &Readers<'_>,
         now: &Moment,
     ) -> Vec<(&'a Unit, Vec<Utf8PathBuf>)> {
-        let changes = |(id, then): (&i64, &Moment)| {
-            (*id, (differing(&then.files, &now.files), differing(&then.tools, &now.tools)))
+        let since = |then: &Moment| Changes {
+            files: differing(&then.files, &now.files),
+            tools: differing(&then.tools, &now.tools),
         };
-        let changes = BTreeMap::from_iter(self.moments.iter().map(changes));
-        let open = BTreeSet::from_iter(
-            changes
-                .values()
-                .flat_map(|(files, _)| files)
-                .chain(now.files.keys())
-                .filter(|file| readers.is_open_to_all(file)),
-        );
-        let stale_inputs = |unit: &Unit| -> Vec<Utf8PathBuf> {
+        let changes = BTreeMap::from_iter(self.moments.iter().map(|(id, then)| (*id, since(then))));
+        let all_files = changes.values().flat_map(|changes| &changes.files).chain(now.files.keys());
+        let open = BTreeSet::from_iter(all_files.filter(|file| readers.is_open_to_all(file)));
+        let mut stale = Vec::new();
+        for unit in units {
             let could_read = |file: &&Utf8PathBuf| {
-                readers.covers(&unit.claims, file) || unit.is_on_disk && open.contains(*file)
+                readers.covers(&unit.claims, file)
+                    || unit.is_on_disk
+                        && (open.contains(*file) || readers.is_beside_script(unit, file))
             };
-            if let Some(entry) = self.units.get(&unit.result)
-                && let Some((files, tools)) = changes.get(&entry.moment)
+            let entry = self.units.get(&unit.result);
+            let mut inputs = Vec::new();
+            if let Some((entry, changes)) =
+                entry.and_then(|entry| Some((entry, changes.get(&entry.moment)?)))
             {
-                let tools = tools.iter().filter(|_| unit.uses_tools);
-                if entry.built == unit.built {
-                    return files.iter().filter(could_read).chain(tools).cloned().collect();
-                }
-                // It has been built since, but a script's make or ninja goes by mtimes as well.
-                let is_missed =
-                    |file: &&Utf8PathBuf| Written::backdated(file, entry.built).is_some();
-                let missed = Vec::from_iter(
-                    files.iter().filter(could_read).filter(is_missed).chain(tools).cloned(),
+                inputs.extend(
+                    changes
+                        .files
+                        .iter()
+                        .filter(could_read)
+                        .filter(|file| entry.has_missed(unit, file)),
                 );
-                if unit.is_script && !missed.is_empty() {
-                    return missed;
+                let is_kept = entry.built == unit.built || unit.is_script;
+                inputs.extend(changes.tools.iter().filter(|_| unit.uses_tools && is_kept));
+            }
+            // If we did not see it built, only the clock can vouch for it.
+            if unit.is_fresh && entry.is_none_or(|entry| entry.built != unit.built) {
+                let is_newer = |input: &&Utf8PathBuf| {
+                    Written::of(input).iter().any(|own| own.changed > unit.built)
+                };
+                let tools = now.tools.keys().filter(|_| unit.uses_tools);
+                inputs.extend(now.files.keys().filter(could_read).chain(tools).filter(is_newer));
+                if unit.is_on_disk && unit.built < self.source_since {
+                    inputs.insert(0, &self.source);
                 }
             }
-            if !unit.is_fresh {
-                return Vec::new();
+            if !inputs.is_empty() {
+                stale.push((unit, inputs.into_iter().cloned().collect()));
             }
-            // We did not see it built, so only the clock can vouch for it.
-            if unit.is_on_disk && unit.built < self.source_since {
-                return vec![self.source.clone()];
-            }
-            let tools = now.tools.keys().filter(|_| unit.uses_tools);
-            let is_newer = |input: &&Utf8PathBuf| {
-                Written::of(input).iter().any(|own| own.changed > unit.built)
-            };
-            now.files.keys().filter(could_read).chain(tools).filter(is_newer).cloned().collect()
-        };
-        units
-            .iter()
-            .map(|unit| (unit, stale_inputs(unit)))
-            .filter(|(_, inputs)| !inputs.is_empty())
-            .collect()
+        }
+        stale
+    }
+}
+
+/// What differs between two moments.
+struct Changes {
+    files: BTreeSet<Utf8PathBuf>,
+    tools: BTreeSet<Utf8PathBuf>,
+}
+
+impl Entry {
+    /// Whether the unit may lack the change of a file that differs from this entry's.
+    fn has_missed(&self, unit: &Unit, file: &Utf8Path) -> bool {
+        if self.built == unit.built {
+            return true;
+        }
+        // It has been built since. But a script keeps its old output, and its make goes by mtimes.
+        // And no clock tells whether a file went before another run of cargo or after it.
+        let is_gone = !file.exists();
+        unit.is_script && (is_gone || Written::backdated(file, self.built).is_some())
+            || unit.is_fresh && is_gone
     }
 }

@@ -17,6 +17,7 @@ use crate::host::{files, paths};
 
 pub struct Unit {
     pub package: String,
+    pub folder: Utf8PathBuf,
     /// Its package is local or vendored, so it could have read any file of the source.
     pub is_on_disk: bool,
     /// A file that is written whenever the unit is built, and its mtime.
@@ -45,6 +46,7 @@ pub fn of_build(cargo: &Cargo<'_>, inputs: &Inputs, build: &Build) -> Vec<Unit> 
             if is_on_disk || !files::list(&run.out_dir).unwrap_or_default().is_empty() {
                 let result = run.output_file();
                 let built = modified(&result);
+                let folder = package.folder().into();
                 let claims = if is_on_disk {
                     claims_of_script(cargo, inputs, package, run)
                 } else {
@@ -52,6 +54,7 @@ pub fn of_build(cargo: &Cargo<'_>, inputs: &Inputs, build: &Build) -> Vec<Unit> 
                 };
                 let (package, is_fresh) = (package.name.clone(), built < build.started);
                 units.push(Unit {
+                    folder,
                     package,
                     is_on_disk,
                     result,
@@ -86,6 +89,7 @@ fn of_crate(cargo: &Cargo<'_>, package: &Package, compiled: &Compiled) -> Unit {
     let result = own_depfile.unwrap_or(artifact);
     Unit {
         package: package.name.clone(),
+        folder: package.folder().into(),
         is_on_disk: true,
         built: modified(&result),
         result,

@@ -35,18 +35,16 @@ pub fn find(
     if settings.bitcode.is_none() {
         let reason = Bitcode::read(settings, environment, inputs, status).why_outdated();
         lacks.extend(reason.map(|reason| {
-            format!("the bitcode is older than its source: {reason}\nrebuild it, or set `bitcode` in xtask.toml to the program that does")
+            format!("the bitcode is older than its source: {reason}\nrebuild it, or set `bitcode` in xtask.toml to the program that does; if you know it to be current, touch it")
         }));
     }
-    for (prebuilt, tree) in prebuilt
-        .into_iter()
-        .flat_map(|prebuilt| inputs.llvm_sources.iter().map(move |tree| (prebuilt, tree)))
+    if let Some(prebuilt) = prebuilt
+        && let Some(tree) = llvm::source_of(prebuilt, inputs)
     {
         let by_patches =
             status.iter().flat_map(|status| &status.patched).map(|name| settings.source.join(name));
-        let mut changed = by_patches.chain(inputs.changes.keys().cloned());
-        let patched = changed
-            .find(|file| file.starts_with(tree) && file != tree && !unread::is_of_an_editor(file));
+        let mut changed = by_patches.chain(inputs.changes.keys().rev().cloned());
+        let patched = changed.find(|file| file.starts_with(tree) && !unread::is_of_an_editor(file));
         lacks.extend(llvm::what_it_lacks(prebuilt, tree, inputs, patched.as_deref())?);
     }
     Ok(lacks)

@@ -15,11 +15,13 @@ use crate::capture::environment::Environment;
 use crate::capture::settings::Settings;
 use crate::formats::digest::Sha256;
 use crate::host::stamp::modified;
-use crate::host::{files, process, stage};
+use crate::host::{files, git, process, stage};
 use crate::patches::Status;
 use crate::ui;
 
 const FORMAT_VERSION: u32 = 2;
+/// A checkout or a patch writes the files of one folder within this many nanoseconds, in any order.
+const WRITTEN_TOGETHER: i64 = 50_000_000;
 
 /// The folder at one moment, by absolute paths. The last one in which the bitcode was current is saved.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -29,6 +31,8 @@ struct Folder {
     bitcode: Digests,
     /// Of the `bitcode` program, its arguments and `[env]`.
     recipe: Option<Sha256>,
+    /// The bitcode of earlier helpers. Git may put that back.
+    outdated: BTreeSet<Sha256>,
 }
 
 pub struct Bitcode<'a> {
@@ -37,8 +41,8 @@ pub struct Bitcode<'a> {
     last: Option<Folder>,
     /// The files that are not as upstream has them, as far as git and the series tell.
     changed: BTreeSet<Utf8PathBuf>,
-    /// The bitcode that the series itself brings along with its helpers.
-    of_the_series: BTreeSet<Utf8PathBuf>,
+    /// Those among them that patches have written.
+    patched: BTreeSet<Utf8PathBuf>,
 }
 
 pub fn is_helper(source: &Utf8Path, file: &Utf8Path) -> bool {
@@ -52,7 +56,7 @@ impl<'a> Bitcode<'a> {
         inputs: &Inputs,
         patches: Option<&Status>,
     ) -> Self {
-        let (source, unread) = (&settings.source, Patterns::usual(&settings.source));
+        let (source, unread) = (&settings.source, Patterns::among_helpers(&settings.source));
         let given = Patterns::of_settings(settings);
         let counts = |file: &Utf8PathBuf| {
             file.starts_with(source.join(BITCODE_FOLDER))
@@ -63,17 +67,18 @@ impl<'a> Bitcode<'a> {
         let (helpers, bitcode) = own
             .map(|(file, digest)| (file.clone(), *digest))
             .partition(|(file, _)| is_helper(source, file));
-        let now = Folder {
-            version: FORMAT_VERSION,
-            helpers,
-            bitcode,
-            recipe: recipe(settings, environment),
-        };
         let last = files::read_json::<Folder>(&settings.record_file("bitcode"), 16 * files::MIB)
             .filter(|last| {
                 last.version == FORMAT_VERSION
                     && last.bitcode.keys().all(|file| file.starts_with(source))
             });
+        let outdated = match &last {
+            Some(last) if last.helpers == helpers => last.outdated.clone(),
+            Some(last) => last.outdated.iter().chain(last.bitcode.values()).copied().collect(),
+            None => BTreeSet::new(),
+        };
+        let recipe = recipe(settings, environment);
+        let now = Folder { version: FORMAT_VERSION, helpers, bitcode, recipe, outdated };
 
         let in_source = |names: &[String]| {
             BTreeSet::from_iter(names.iter().map(|name| source.join(name)).filter(counts))
@@ -83,78 +88,112 @@ impl<'a> Bitcode<'a> {
             .unwrap_or_default();
         let mut changed = &patched | &edits;
         changed.extend(inputs.changes.keys().filter(|file| counts(file)).cloned());
-        let of_the_series = if edits.is_empty() { patched } else { BTreeSet::new() };
-        Self { settings, now, last, changed, of_the_series }
+        if last.is_none() {
+            changed.extend(now.helpers.keys().filter(|file| git::ignores(source, file)).cloned());
+        }
+        Self { settings, now, last, changed, patched }
     }
 
     /// Says which bitcode is out of date, and why.
     pub fn why_outdated(&self) -> Option<String> {
         if self.now.recipe.is_some() {
-            let main = self.settings.source.join(MAIN_BITCODE);
-            let expected = self
-                .now
-                .bitcode
-                .keys()
-                .chain(self.last.iter().flat_map(|last| last.bitcode.keys()));
-            if let Some(file) =
-                expected.chain([&main]).find(|file| !file.exists() || source::is_lfs_pointer(file))
-            {
-                return Some(format!("`{file}` is missing"));
-            }
-            if self.last.as_ref().is_some_and(|last| last.recipe != self.now.recipe) {
-                return Some("the `bitcode` command has changed, or has not finished".into());
-            }
+            return self.why_the_program_must_run();
         }
-        self.now.bitcode.keys().find_map(|file| {
+        self.now.bitcode.iter().find_map(|(file, digest)| {
+            if self.is_put_back(file, digest) {
+                return Some(format!("`{file}` is again as it was for earlier helpers"));
+            }
             let helper = self.missed_helper(file)?;
             Some(format!("`{helper}` has changed since `{file}` was compiled"))
         })
     }
 
-    /// A helper whose change this bitcode may lack.
-    fn missed_helper(&self, file: &Utf8PathBuf) -> Option<Utf8PathBuf> {
-        let is_the_same = self
-            .last
-            .as_ref()
-            .is_some_and(|last| last.bitcode.get(file) == self.now.bitcode.get(file));
-        let since_last = self.last.as_ref().map(|last| differing(&last.helpers, &self.now.helpers));
-        let since_commit =
-            self.changed.iter().filter(|file| is_helper(&self.settings.source, file));
+    /// These very helpers gave other bytes, and the bitcode is again an earlier one, or the commit's.
+    fn is_put_back(&self, file: &Utf8PathBuf, digest: &Sha256) -> bool {
+        let Some(last) = &self.last else { return false };
+        if last.helpers != self.now.helpers || last.bitcode.get(file) == Some(digest) {
+            return false;
+        }
         let is_the_commits = !self.changed.contains(file);
-        let mut suspects = BTreeSet::new();
-        if !is_the_same {
-            suspects.extend(since_commit.cloned());
+        last.outdated.contains(digest) || is_the_commits && self.changed_helpers().next().is_some()
+    }
+
+    /// With a program, whatever is in doubt is made again.
+    fn why_the_program_must_run(&self) -> Option<String> {
+        let main = self.settings.source.join(MAIN_BITCODE);
+        let mut expected = self
+            .now
+            .bitcode
+            .keys()
+            .chain(self.last.iter().flat_map(|last| last.bitcode.keys()))
+            .chain([&main]);
+        if let Some(file) = expected.find(|file| !file.exists() || source::is_lfs_pointer(file)) {
+            return Some(format!("`{file}` is missing"));
         }
-        // Without a program, what a commit or the series brings together is taken to belong together.
-        let has_program = self.now.recipe.is_some();
-        if !is_the_same
-            && !has_program
-            && (self.of_the_series.contains(file) || is_the_commits && suspects.is_empty())
-        {
-            return None;
+        let changed = match &self.last {
+            Some(last) if last.recipe != self.now.recipe => {
+                return Some("the `bitcode` command has changed, or has not finished".into());
+            }
+            // Bitcode that the user has put there stays, but not what git has put back.
+            Some(last) => {
+                &differing(&last.helpers, &self.now.helpers)
+                    | &(&differing(&last.bitcode, &self.now.bitcode) - &self.changed)
+            }
+            None if self.settings.record_file("bitcode").exists() => {
+                return Some("its record is of no use".into());
+            }
+            None => self.changed_helpers().cloned().collect(),
+        };
+        changed.first().map(|file| format!("`{file}` has changed"))
+    }
+
+    fn changed_helpers(&self) -> impl Iterator<Item = &Utf8PathBuf> {
+        self.changed.iter().filter(|file| is_helper(&self.settings.source, file))
+    }
+
+    /// A helper that differs from the last capture's, or else from the commit's, and has changed since
+    /// this bitcode was written. The same bytes count as written.
+    fn missed_helper(&self, file: &Utf8PathBuf) -> Option<Utf8PathBuf> {
+        let last = self.last.as_ref();
+        let is_as_recorded =
+            last.is_some_and(|last| last.bitcode.get(file) == self.now.bitcode.get(file));
+        let mut suspects =
+            last.map(|last| differing(&last.helpers, &self.now.helpers)).unwrap_or_default();
+        if !is_as_recorded {
+            suspects.extend(self.changed_helpers().cloned());
         }
-        // We have seen these helpers give other bytes, so git has put the commit's back.
-        let is_restored =
-            !is_the_same && is_the_commits && since_last.as_ref().is_some_and(BTreeSet::is_empty);
-        suspects.extend(since_last.into_iter().flatten());
-        if has_program || is_restored {
-            return suspects.pop_first();
-        }
-        // The same bytes count too, if they were written after the change. A helper that is gone has left its mark on a folder.
-        let slack = i64::from(!is_the_same && !is_the_commits);
+        let is_the_commits = !self.changed.contains(file);
+        let is_new = !is_as_recorded && !is_the_commits;
+        let own = Written::of(file).pop()?;
         suspects.into_iter().find(|helper| {
-            let changed = match Written::of(helper).first() {
-                Some(written) if helper.is_file() => written.changed,
-                _ => helper.ancestors().find(|folder| folder.exists()).map_or(0, modified) - 1,
+            let Some(Written { changed, .. }) = Written::of(helper).pop() else {
+                // It is gone, at a time that only its folder's mtime may still show.
+                let folder = helper.ancestors().find(|folder| folder.exists()).map_or(0, modified);
+                let recorded =
+                    last.map_or(i64::MAX, |_| modified(&self.settings.record_file("bitcode")));
+                return !is_new && own.modified < folder && own.modified <= recorded;
             };
-            modified(file) + slack <= changed
+            let have_one_origin = is_the_commits && !self.changed.contains(helper)
+                || self.patched.contains(file) && self.patched.contains(helper);
+            if have_one_origin && !is_as_recorded {
+                return own.changed + WRITTEN_TOGETHER < changed;
+            }
+            // Within one tick of the clock, only new bytes show which came first.
+            own.modified < changed || own.modified == changed && !is_new
         })
     }
 
-    /// Runs the user's program, if there is one and the bitcode is out of date. Says whether it ran.
-    pub fn update(&self, environment: &Environment, log: &Utf8Path) -> Result<bool> {
+    /// Runs the user's program, if there is one and the bitcode is out of date or `is_clean` asks for it.
+    /// Says whether it ran.
+    pub fn update(
+        &self,
+        environment: &Environment,
+        log: &Utf8Path,
+        is_clean: bool,
+    ) -> Result<bool> {
         let settings = self.settings;
-        let Some(reason) = self.why_outdated() else {
+        let forced = (is_clean && settings.bitcode.is_some()).then(|| "--clean".into());
+        let Some(reason) = self.why_outdated().or(forced) else {
             return self.record(&self.now).map(|()| false);
         };
         let Some((program, arguments)) = &settings.bitcode else { return Ok(false) };
@@ -200,7 +239,11 @@ impl<'a> Bitcode<'a> {
     }
 
     fn record(&self, folder: &Folder) -> Result<()> {
-        stage::write_json(&self.settings.record_file("bitcode"), folder)
+        let outdated = &folder.outdated - &folder.bitcode.values().copied().collect();
+        stage::write_json(
+            &self.settings.record_file("bitcode"),
+            &Folder { outdated, ..folder.clone() },
+        )
     }
 }
 

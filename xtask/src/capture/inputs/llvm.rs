@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::walk::{self, Walk};
 use super::{Digests, Inputs, Written, differing};
+use crate::formats::digest::Sha256;
 use crate::host::{files, paths, stage, stamp};
 
 const FORMAT_VERSION: u32 = 2;
@@ -16,33 +17,38 @@ const FILE: &str = ".xtask-origin.json";
 #[derive(Serialize, Deserialize)]
 pub struct Origin {
     version: u32,
-    /// LLVM's source when the last finished build began, by paths from its top.
+    /// LLVM's source when the last build began, by paths from its top.
     source: Digests,
     began: i64,
-    /// The latest mtime in the folder when `build-llvm` ended. `None` if it has not succeeded.
+    /// The latest mtime of a library when `build-llvm` ended. `None` if it has not succeeded.
     finished: Option<i64>,
 }
 
 impl Origin {
     /// For the start of a build. Fails for a change that ninja, which goes by mtimes, would pass over.
     pub fn begin(tree: &Utf8Path, llvm: &Utf8Path) -> Result<Self> {
-        let (began, source) =
-            (stamp::now(), Inputs::of_walk(Walk::of_llvm_source(tree))?.below(tree));
-        let new = Self { version: FORMAT_VERSION, source, began, finished: None };
-        let Some(last) = Self::read(llvm) else { return new.save(llvm).map(|()| new) };
-        let changed = differing(&last.source, &new.source);
+        let began = stamp::now();
+        let source = Inputs::of_walk(Walk::of_llvm_source(tree))?.below(tree);
+        let (changed, last_built) = match Self::read(llvm) {
+            Some(last) => (differing(&last.source, &source), last.began),
+            None => (source.keys().cloned().collect(), last_linked(llvm)),
+        };
         if let Some(file) =
-            changed.iter().find_map(|name| Written::backdated(&tree.join(name), last.began))
+            changed.iter().find_map(|name| Written::backdated(&tree.join(name), last_built))
         {
             bail!(
                 "`{file}` has changed under an old mtime, so ninja would not compile it\ntouch it, and any file that came with it, and run again"
             );
         }
-        Self { finished: None, ..last }.save(llvm).map(|()| new)
+        // Until the build has finished, each change may or may not be in it.
+        let mut in_doubt = source.clone();
+        in_doubt.extend(changed.into_iter().map(|name| (name, Sha256::of("in doubt"))));
+        Self { version: FORMAT_VERSION, source: in_doubt, began, finished: None }.save(llvm)?;
+        Ok(Self { version: FORMAT_VERSION, source, began, finished: None })
     }
 
     pub fn finish(self, llvm: &Utf8Path) -> Result<()> {
-        Self { finished: Some(latest_mtime(llvm)?.1), ..self }.save(llvm)
+        Self { finished: Some(last_linked(llvm)), ..self }.save(llvm)
     }
 
     fn save(&self, llvm: &Utf8Path) -> Result<()> {
@@ -62,6 +68,22 @@ pub fn cmake_source(llvm: &Utf8Path) -> Option<Utf8PathBuf> {
     Some(named.unwrap_or("").into())
 }
 
+/// The copy of LLVM's source that a prebuilt LLVM stands for.
+pub fn source_of<'a>(llvm: &Utf8Path, inputs: &'a Inputs) -> Option<&'a Utf8PathBuf> {
+    let mut trees = inputs.llvm_sources.iter();
+    trees
+        .clone()
+        .find(|tree| is_built_from(llvm, tree))
+        .or_else(|| trees.find(|tree| tree.ends_with("llvm-project")))
+}
+
+fn is_built_from(llvm: &Utf8Path, tree: &Utf8Path) -> bool {
+    let built_from = cmake_source(llvm).and_then(|folder| paths::canonical(&folder).ok());
+    built_from
+        .zip(paths::canonical(tree).ok())
+        .is_some_and(|(folder, tree)| folder.starts_with(tree))
+}
+
 /// Says what the prebuilt `llvm` lacks of the source's `tree`, and how to mend that.
 /// `patched` is a file there that the series or the user has changed.
 pub fn what_it_lacks(
@@ -70,47 +92,51 @@ pub fn what_it_lacks(
     inputs: &Inputs,
     patched: Option<&Utf8Path>,
 ) -> Result<Option<String>> {
-    let (source, built) = (inputs.below(tree), latest_mtime(llvm)?.1);
-    let origin = Origin::read(llvm);
-    let is_as_we_left_it =
-        |origin: &&Origin| origin.finished.is_some_and(|finished| built <= finished);
+    let (source, origin) = (inputs.below(tree), Origin::read(llvm));
+    let changed = origin.as_ref().map(|origin| differing(&origin.source, &source).pop_last());
     let changed =
-        origin.as_ref().filter(is_as_we_left_it).map(|origin| differing(&origin.source, &source));
-    if changed.as_ref().is_some_and(|changed| changed.is_empty()) {
-        return Ok(None);
-    }
-    let built_from = cmake_source(llvm).and_then(|folder| paths::canonical(&folder).ok());
-    if !built_from
-        .is_some_and(|folder| paths::canonical(tree).is_ok_and(|tree| folder.starts_with(tree)))
-    {
-        return Ok(patched.map(|file| {
+        changed.map(|name| name.map(|name| Written::latest(&paths::tidy(&tree.join(name)))));
+    if !is_built_from(llvm, tree) {
+        return Ok(changed.unwrap_or(patched.map(Into::into)).map(|file| {
             format!("`{llvm}` was not built from this source, so it cannot have the change of `{file}`\nset `llvm` in xtask.toml to a new folder, and run `cargo xtask build-llvm`")
         }));
     }
-    let missed = match changed {
-        Some(mut changed) => changed.pop_last().map(|name| Written::latest(&tree.join(name))),
-        None if origin.is_some_and(|origin| origin.finished.is_none()) => {
+    let newer_than = |built: i64| -> Result<Option<Utf8PathBuf>> {
+        let edited =
+            source.keys().skip(1).map(|name| tree.join(name)).chain(patched.map(Into::into));
+        let edits = edited
+            .filter(|file| file != tree)
+            .flat_map(|file| Written::of(&file))
+            .map(|own| (own.file, own.changed));
+        let all =
+            walk::stamps_in_llvm(tree)?.into_iter().map(|(file, stamp)| (file, stamp.modified));
+        Ok(edits.chain(all).find(|(_, time)| *time > built).map(|(file, _)| file))
+    };
+    let linked = last_linked(llvm);
+    let missed = match (origin, changed.flatten()) {
+        (Some(Origin { finished: None, .. }), _) => {
             return Ok(Some(format!(
                 "the last build of `{llvm}` has not finished\nrun `cargo xtask build-llvm`"
             )));
         }
+        (_, Some(file)) => Some(file),
+        (Some(Origin { finished: Some(finished), .. }), None) if linked <= finished => None,
         // Of a build by other means only the times tell.
-        None => {
-            let edited = patched
-                .into_iter()
-                .map(Utf8Path::to_path_buf)
-                .chain(source.keys().skip(1).map(|name| tree.join(name)));
-            let edits =
-                edited.flat_map(|file| Written::of(&file)).map(|own| (own.file, own.changed));
-            edits.chain([latest_mtime(tree)?]).find(|(_, time)| *time > built).map(|(file, _)| file)
-        }
+        (Some(Origin { began, .. }), None) => newer_than(began)?,
+        (None, None) => newer_than(linked)?,
     };
     Ok(missed.map(|file| {
         format!("`{file}` has changed since `{llvm}` was built\nrun `cargo xtask build-llvm`")
     }))
 }
 
-fn latest_mtime(tree: &Utf8Path) -> Result<(Utf8PathBuf, i64)> {
-    let times = walk::stamps_in_llvm(tree)?.into_iter().map(|(file, stamp)| (file, stamp.modified));
-    Ok(times.max_by_key(|(_, time)| *time).unwrap_or_default())
+/// The latest mtime of a library, or 0 if there is none.
+fn last_linked(llvm: &Utf8Path) -> i64 {
+    let entries = files::list(&llvm.join("lib")).unwrap_or_default();
+    entries
+        .iter()
+        .filter(|entry| !entry.kind.is_dir())
+        .map(|entry| stamp::modified(&entry.path))
+        .max()
+        .unwrap_or(0)
 }

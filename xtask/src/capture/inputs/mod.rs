@@ -29,8 +29,6 @@ pub struct Inputs {
     /// By their absolute paths. Each is a file or, since those are too large to read, a tree of LLVM.
     pub digests: Digests,
     pub llvm_sources: Vec<Utf8PathBuf>,
-    /// The folders that have a `Cargo.toml`.
-    pub packages: BTreeSet<Utf8PathBuf>,
     /// Each file that differs from its commit, with git's letters for how.
     pub changes: BTreeMap<Utf8PathBuf, String>,
 }
@@ -68,10 +66,9 @@ impl Inputs {
                 continue;
             };
             digests.insert(tree.clone(), Sha256::of(commit));
-            for file in changes
-                .keys()
-                .filter(|file| file.starts_with(tree) && !unread::is_of_an_editor(file))
-            {
+            for file in changes.keys().filter(|file| {
+                file.starts_with(tree) && *file != tree && !unread::is_of_an_editor(file)
+            }) {
                 if file.is_file() {
                     files.push(file.clone());
                 } else {
@@ -81,7 +78,7 @@ impl Inputs {
         }
         let hashed = parallel::map(&files, |file| files::sha256(file))?;
         digests.extend(files.into_iter().zip(hashed));
-        Ok(Self { digests, llvm_sources: walk.llvm_sources, packages: walk.packages, changes })
+        Ok(Self { digests, llvm_sources: walk.llvm_sources, changes })
     }
 
     /// Those that `folder` is or holds, by their paths from there.
@@ -134,12 +131,11 @@ impl Written {
                 })
                 .collect();
         }
-        let written = |stamp: Stamp| Self {
-            file: input.into(),
-            modified: stamp.modified,
-            changed: os::change_time(input).unwrap_or(stamp.changed),
-        };
-        Vec::from_iter(Stamp::read(input).map(written))
+        let Some(stamp) = Stamp::read(input) else { return Vec::new() };
+        // A link may have been turned to a file that is old.
+        let of_link = input.symlink_metadata().map_or(0, |link| Stamp::of(&link).changed);
+        let changed = os::change_time(input).unwrap_or(stamp.changed.max(of_link));
+        vec![Self { file: input.into(), modified: stamp.modified, changed }]
     }
 
     /// A file of the input that has changed since `time`, though make or ninja would not think so.

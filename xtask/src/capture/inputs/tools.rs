@@ -9,7 +9,7 @@ use crate::capture::settings::Settings;
 use crate::formats::digest::Sha256;
 use crate::host::files;
 
-/// By each program's path, and by the name of each variable that has flags for them.
+/// By each program's path, and by the name of each variable that names one or has flags for it.
 pub fn digests(settings: &Settings, environment: &Environment) -> Digests {
     let triple = settings.target.triple();
     // The spellings that the `cc` crate reads.
@@ -23,7 +23,8 @@ pub fn digests(settings: &Settings, environment: &Environment) -> Digests {
         ]
     };
     let mut digests = Digests::new();
-    for name in ["CFLAGS", "CXXFLAGS", "LDFLAGS"].into_iter().flat_map(spellings) {
+    for name in ["CC", "CXX", "AR", "CFLAGS", "CXXFLAGS", "LDFLAGS"].into_iter().flat_map(spellings)
+    {
         digests.extend(environment.value(&name).map(|flags| (name.into(), Sha256::of(flags))));
     }
     let named = ["CC", "CXX", "AR"]
@@ -34,9 +35,9 @@ pub fn digests(settings: &Settings, environment: &Environment) -> Digests {
     // A value is a program's path, or a line such as `ccache gcc`.
     let words = named.iter().flat_map(|value| value.split_whitespace().chain([value.as_str()]));
     let usual = if settings.target.is_windows() {
-        ["x86_64-w64-mingw32-gcc", "x86_64-w64-mingw32-g++"]
+        ["x86_64-w64-mingw32-gcc", "x86_64-w64-mingw32-g++", "x86_64-w64-mingw32-ar"]
     } else {
-        ["cc", "c++"]
+        ["cc", "c++", "ar"]
     };
     let wrapper = settings.wrapper.as_ref().and_then(|wrapper| environment.find(wrapper));
     for program in words.chain(usual).filter_map(|word| environment.find(word.into())) {

@@ -35,6 +35,11 @@ impl Patterns {
         )
     }
 
+    /// No depfile shows what the `bitcode` program reads, so fewer files are left out there.
+    pub fn among_helpers(top: &Utf8Path) -> Self {
+        Self::new(top, [PROSE, OF_EDITORS, INTERMEDIATE].iter().flat_map(|list| list.split(' ')))
+    }
+
     fn new<'a>(top: &Utf8Path, patterns: impl Iterator<Item = &'a str>) -> Self {
         let plain = |pattern: &str| pattern.trim().to_lowercase().replace('\\', "/");
         Self { top: top.into(), patterns: patterns.map(plain).collect() }
