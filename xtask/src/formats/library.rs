@@ -41,14 +41,17 @@ pub struct Import {
     pub symbol: Symbol,
     /// PE names the DLL. An ELF symbol may come from any library that is loaded.
     pub library: Option<String>,
+    /// ELF names the library that must have the symbol's version.
+    pub version_of: Option<String>,
 }
 
-/// Weak and delay-loaded imports are left out: loading succeeds without them.
 pub struct Library {
     pub platform: Platform,
     exports: BTreeSet<Symbol>,
     pub needed: Vec<String>,
     pub imports: Vec<Import>,
+    /// The weak and the delay-loaded imports, without which loading succeeds.
+    pub optional_imports: Vec<Import>,
     /// The DLLs that are loaded only when they are first used.
     pub delayed: Vec<String>,
 }
@@ -75,6 +78,7 @@ impl Library {
             exports: BTreeSet::new(),
             needed: Vec::new(),
             imports: Vec::new(),
+            optional_imports: Vec::new(),
             delayed: Vec::new(),
         };
         for export in file.exports()? {
@@ -92,15 +96,19 @@ impl Library {
         }
         for import in file.imports()? {
             let import = import?;
-            let version = match import.flags() {
-                _ if import.is_weak() => continue,
-                ImportFlags::Pe { delay: true } => continue,
-                ImportFlags::Elf { version, .. } => version,
-                _ => None,
+            let (version, is_delayed) = match import.flags() {
+                ImportFlags::Pe { delay } => (None, delay),
+                ImportFlags::Elf { version, .. } => (version, false),
+                _ => (None, false),
             };
-            library.imports.push(Import {
+            let list = match is_delayed || import.is_weak() {
+                true => &mut library.optional_imports,
+                false => &mut library.imports,
+            };
+            list.push(Import {
                 symbol: symbol(import.name(), version),
                 library: platform.is_windows().then(|| text(import.library())),
+                version_of: version.map(|_| text(import.library())),
             });
         }
         Ok(library)

@@ -14,34 +14,9 @@ use super::loader::{Need, Runtime, Trace, read_library};
 use crate::capture::build::metadata::Workspace;
 use crate::capture::settings::Settings;
 use crate::formats::library::{Import, Library};
+use crate::formats::rocm;
 use crate::host::{interrupt, os, paths};
 use crate::ui;
-
-/// ROCm's libraries, each with how the names of its symbols start.
-const ROCM: [(&str, &str); 22] = [
-    ("amd_comgr", "amd_comgr_"),
-    ("amd_smi", "amdsmi_"),
-    ("amdhip64", "hip"),
-    ("hipblas", "hipblas"),
-    ("hipblaslt", "hipblasLt"),
-    ("hipfft", "hipfft"),
-    ("hiprand", "hiprand"),
-    ("hiprtc", "hiprtc"),
-    ("hipsolver", "hipsolver"),
-    ("hipsparse", "hipsparse"),
-    ("hsa-runtime64", "hsa_"),
-    ("hsakmt", "hsaKmt"),
-    ("miopen", "miopen"),
-    ("rccl", "nccl"),
-    ("rocblas", "rocblas_"),
-    ("rocfft", "rocfft_"),
-    ("rocm_smi64", "rsmi_"),
-    ("rocprofiler-register", "rocprofiler_register_"),
-    ("rocrand", "rocrand_"),
-    ("rocsolver", "rocsolver_"),
-    ("rocsparse", "rocsparse_"),
-    ("roctx64", "roctx"),
-];
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -161,7 +136,7 @@ fn rocm_to_borrow(
     );
     if !libraries
         .iter()
-        .all(|name| in_rocm(name).is_some() && other_version(name, bundled).is_none())
+        .all(|name| rocm::library(name).is_some() && other_version(name, bundled).is_none())
     {
         return Vec::new();
     }
@@ -233,14 +208,14 @@ fn excuse(
     for need in missing {
         let (Need::Library(name) | Need::Symbol(name)) = need;
         let is_library = matches!(need, Need::Library(_));
-        if is_library && let Some((_, symbol_start)) = in_rocm(name) {
+        if is_library && let Some((_, symbol_start)) = rocm::library(name) {
             rocm_symbols.push(symbol_start);
             match other_version(name, bundled) {
                 Some(other) => problems.push(format!("it needs {name}, but the runtime bundles {other}\nbuild against the ROCm that the runtime was made with")),
                 None => excused.push(name.clone()),
             }
         } else if !is_library
-            && start_in_rocm(name).is_some_and(|start| rocm_symbols.contains(&start))
+            && rocm::symbol_start(name).is_some_and(|start| rocm_symbols.contains(&start))
         {
             unchecked.insert(name.clone());
         } else if lacked_before.contains(need) {
@@ -264,32 +239,13 @@ fn excuse(
     Ok((excused, unchecked))
 }
 
-/// The longest start that fits, since `hipblasLtMatmul` is not HIP's.
-fn start_in_rocm(symbol: &str) -> Option<&'static str> {
-    let starts = ROCM.into_iter().map(|(_, start)| start);
-    starts
-        .filter(|start| symbol.trim_start_matches('_').starts_with(start))
-        .max_by_key(|start| start.len())
-}
-
-/// The entry for a file such as `libamdhip64.so.7` or `amdhip64_7.dll`.
-fn in_rocm(file: &str) -> Option<(&'static str, &'static str)> {
-    let file = file.to_lowercase();
-    let (stem, _) = file
-        .trim_start_matches("lib")
-        .split_once(".so")
-        .or(file.trim_start_matches("lib").split_once(".dll"))?;
-    let is_version = |rest: &str| rest.chars().all(|c| c.is_ascii_digit() || c == '_');
-    ROCM.into_iter().find(|(name, _)| stem.strip_prefix(name).is_some_and(is_version))
-}
-
 /// The name under which the runtime has this library of ROCm, if it lacks the name `wanted`.
 fn other_version<'a>(wanted: &str, bundled: &'a [Utf8PathBuf]) -> Option<&'a str> {
-    let library = in_rocm(wanted)?;
+    let library = rocm::library(wanted)?;
     let mut names = bundled
         .iter()
         .filter_map(|file| file.file_name())
-        .filter(|name| in_rocm(name) == Some(library));
+        .filter(|name| rocm::library(name) == Some(library));
     if names.clone().any(|name| name.eq_ignore_ascii_case(wanted)) {
         None
     } else {
