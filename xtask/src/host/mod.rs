@@ -3,10 +3,13 @@
 //! Nothing here knows of ZLUDA, packs or Python. `os` is `unix.rs` or `windows.rs`, and holds the
 //! system calls that differ between the two.
 
+#[cfg(unix)]
+mod cgroup;
 pub mod env;
 pub mod files;
 pub mod git;
 pub mod interrupt;
+pub mod loads;
 pub mod lock;
 pub mod numbered;
 #[cfg_attr(unix, path = "unix.rs")]

@@ -3,7 +3,7 @@
 use std::fs::{File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStderr, ChildStdout, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use rustix::fs::{CWD, RenameFlags, StatVfsMountFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
-use super::{env, interrupt};
+use super::{cgroup, env, interrupt};
 
 pub const IS_WINDOWS: bool = false;
 pub const HAS_CHANGE_TIME: bool = true;
@@ -50,6 +50,20 @@ pub fn load_library(path: &Utf8Path) -> Result<&'static libloading::Library> {
     // SAFETY: it runs the library's code, for which the caller has given up this process.
     let library = unsafe { Library::open(Some(path.as_str()), RTLD_NOW | RTLD_GLOBAL) }?;
     Ok(Box::leak(Box::new(library.into())))
+}
+
+/// None need be listed here, since the loader reports them.
+pub fn loaded_libraries() -> Result<Vec<Utf8PathBuf>> {
+    Ok(Vec::new())
+}
+
+pub fn available_memory() -> Option<u64> {
+    cgroup::available_memory("/".into())
+}
+
+/// The kernel ends a process by SIGKILL when memory runs out.
+pub fn was_killed_for_memory(status: ExitStatus) -> bool {
+    status.signal() == Some(libc::SIGKILL)
 }
 
 pub fn change_time_and_inode(metadata: &Metadata) -> Option<(i64, u64)> {

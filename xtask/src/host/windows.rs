@@ -40,6 +40,53 @@ pub fn load_library(path: &Utf8Path) -> Result<&'static libloading::Library> {
     Ok(Box::leak(Box::new(library.into())))
 }
 
+/// The DLLs that this process has loaded.
+pub fn loaded_libraries() -> Result<Vec<Utf8PathBuf>> {
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn K32EnumProcessModules(
+            process: isize,
+            list: *mut isize,
+            size: u32,
+            used: *mut u32,
+        ) -> i32;
+        fn GetModuleFileNameW(module: isize, name: *mut u16, size: u32) -> u32;
+    }
+    const THIS_PROCESS: isize = -1;
+    let (mut modules, mut bytes) = ([0_isize; 4096], 0);
+    // SAFETY: `modules` has the size that is given, and `bytes` outlives the call.
+    let done = unsafe {
+        let size = size_of_val(&modules) as u32;
+        K32EnumProcessModules(THIS_PROCESS, modules.as_mut_ptr(), size, &mut bytes)
+    };
+    ensure!(done != 0, "cannot list the loaded DLLs: {}", io::Error::last_os_error());
+    let path_of = |module: &isize| {
+        let mut name = vec![0; 1 << 15];
+        // SAFETY: `name` has the length that is given.
+        let length = unsafe { GetModuleFileNameW(*module, name.as_mut_ptr(), name.len() as u32) };
+        String::from_utf16_lossy(&name[..length as usize]).into()
+    };
+    // The first is the program itself.
+    Ok(modules.iter().take(bytes as usize / size_of::<isize>()).skip(1).map(path_of).collect())
+}
+
+pub fn available_memory() -> Option<u64> {
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GlobalMemoryStatusEx(status: *mut u64) -> i32;
+    }
+    // Its own size, then the total and the available bytes of memory, of the commit limit, and others.
+    let mut status = [64_u64, 0, 0, 0, 0, 0, 0, 0];
+    // SAFETY: `status` has the size that it states.
+    let done = unsafe { GlobalMemoryStatusEx(status.as_mut_ptr()) };
+    (done != 0).then_some(status[2].min(status[4]))
+}
+
+pub fn was_killed_for_memory(status: ExitStatus) -> bool {
+    const NO_MEMORY: u32 = 0xc000_0017;
+    status.code() == Some(NO_MEMORY as i32)
+}
+
 pub fn change_time_and_inode(_metadata: &Metadata) -> Option<(i64, u64)> {
     None
 }
