@@ -31,7 +31,7 @@ pub fn exercise(parser: &str, bytes: &[u8]) {
             let mut file = Cursor::new(bytes);
             for fatbin in fatbin::find(&mut file).unwrap_or_default().fatbins {
                 assert!(fatbin.identity(&mut file).is_ok());
-                fatbin.ptx.iter().for_each(|entry| _ = entry.digests(&mut file));
+                fatbin.ptx.iter().for_each(|entry| _ = entry.examine(&mut file));
             }
         }
         "library" => _ = library::Library::parse(bytes),

@@ -48,6 +48,8 @@ pub struct SettingsFile {
     pub patches: Option<Utf8PathBuf>,
     pub llvm_patches: Option<Utf8PathBuf>,
     pub base: Option<String>,
+    /// For `compile-pack`.
+    pub switches: Option<String>,
     pub env: BTreeMap<String, String>,
 }
 

@@ -7,10 +7,13 @@ use camino::Utf8Path;
 use rusqlite::Connection;
 
 use super::{LIBRARY, VARIANTS, sample};
-use crate::formats::switches::{self, Switches, split_zluda_version};
+use crate::formats::code_object::GpuArch;
+use crate::formats::switches::{self, FP8_NATIVE, Switches, split_zluda_version};
 use crate::formats::{fatbin, manifest, text};
 use crate::host::{env, files};
 use crate::pack::{MANIFEST, zluda_cache};
+
+const E_FLAGS: usize = 0x30;
 
 /// Writes `zluda2.db` with every variant of every fatbin, for `make-pack`.
 pub fn write(folder: &Utf8Path) -> Result<()> {
@@ -21,17 +24,24 @@ pub fn write(folder: &Utf8Path) -> Result<()> {
     Ok(database.execute_batch("COMMIT")?)
 }
 
+/// What a compile has that the samples were not made with.
+struct Asked {
+    switches: Switches,
+    target: GpuArch,
+    clock: u32,
+}
+
 /// Caches one fatbin as ZLUDA does, with the switches and the cache folder of the environment.
-pub fn compile(library: &Utf8Path, fatbin: &Utf8Path) -> Result<()> {
+pub fn compile(library: &Utf8Path, fatbin: &Utf8Path, target: GpuArch, clock: u32) -> Result<()> {
     let names = env::names().filter(|name| name.starts_with(switches::PREFIX));
     let switches =
-        Switches(names.filter_map(|name| Some((name.clone(), env::var(&name)?))).collect())
-            .compared();
+        Switches(names.filter_map(|name| Some((name.clone(), env::var(&name)?))).collect());
     let folder = env::var("ZLUDA_CACHE_DIR").context("ZLUDA_CACHE_DIR is not set")?;
     let database = open(&Utf8Path::new(&folder).join("zluda2.db"))?;
     let (fatbin, variant) = (files::read(fatbin, files::MIB)?, switches.variant_name(&switches));
     ensure!(
-        add_rows(&database, library, &fatbin, &variant, Some(&switches))? > 0,
+        add_rows(&database, library, &fatbin, &variant, Some(&Asked { switches, target, clock }))?
+            > 0,
         "no sample has that module"
     );
     Ok(database.execute_batch("COMMIT")?)
@@ -52,24 +62,33 @@ fn add_rows(
     library: &Utf8Path,
     file: &[u8],
     variant: &str,
-    switches: Option<&Switches>,
+    asked: Option<&Asked>,
 ) -> Result<usize> {
     let pack = manifest::parse(&text::decode(sample(&format!("packs/{variant}/{MANIFEST}"))?)?)
         .manifest
         .context("a sample is damaged")?;
     let (_, own_switches) = split_zluda_version(pack.header.zluda.as_deref().unwrap_or(""));
-    let switches = switches.map_or(own_switches.into(), Switches::to_string);
+    let mut switches = own_switches.to_string();
+    let (mut attributes, mut target) = (pack.header.attributes.clone(), &pack.header.arch);
+    if let Some(asked) = asked {
+        (switches, target) = (asked.switches.clone().compared().to_string(), &asked.target);
+        attributes.insert("clock_rate".into(), asked.clock.into());
+        attributes.insert("wmma_fp8_native".into(), asked.switches.is_on(FP8_NATIVE).into());
+    }
     let version = format!("standin+{}+{switches}", zluda_cache::fingerprint(library)?);
-    let attributes = serde_json::to_string(&pack.header.attributes)?;
+    let attributes = serde_json::to_string(&attributes)?;
     let (mut file, mut added) = (Cursor::new(file), 0);
     for fatbin in fatbin::find(&mut file)?.fatbins {
         let module = pack.module(fatbin.identity(&mut file)?.fnv);
         let (Some(module), Some(ptx)) = (module, fatbin.ptx.last()) else { continue };
-        let hash = ptx.digests(&mut file)?.blake3.to_string();
-        let object = sample(&format!("packs/{variant}/modules/{}", module.file.as_str()))?;
+        let hash = ptx.examine(&mut file)?.blake3.to_string();
+        let mut object =
+            sample(&format!("packs/{variant}/modules/{}", module.file.as_str()))?.to_vec();
+        // For another target it is only labelled anew.
+        object[E_FLAGS] = target.machine().context("no such target is known")?;
         added += database.execute(
             "INSERT INTO modules VALUES (NULL, ?, ?, ?, ?, ?)",
-            (hash, &version, pack.header.arch.as_str(), &attributes, object),
+            (hash, &version, target.as_str(), &attributes, object),
         )?;
     }
     Ok(added)

@@ -34,6 +34,14 @@ pub fn can_compile_packs() -> bool {
     cfg!(sqlite) && programs::find("rustc").is_some()
 }
 
+/// Whether `--arch` can build its stand-in for HIP here.
+pub fn can_name_targets() -> bool {
+    #[cfg(sqlite)]
+    return can_compile_packs() && crate::pack::compile::stand_in::c_compiler().is_ok();
+    #[cfg(not(sqlite))]
+    false
+}
+
 /// Lays out a small project in `folder`.
 pub fn prepare(folder: &Utf8Path) -> Result<()> {
     let sh = Shell::new()?;

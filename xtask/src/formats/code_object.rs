@@ -45,6 +45,11 @@ impl GpuArch {
         self.0.ends_with("-generic")
     }
 
+    /// The low byte of an object's `e_flags`, if the target is one that we know.
+    pub fn machine(&self) -> Option<u8> {
+        TARGETS.iter().find(|(_, name)| *name == self.0).map(|(machine, _)| *machine)
+    }
+
     /// Whether code for this target runs on a GPU. Generic code runs on a whole family.
     fn runs_on(&self, gpu: &Self) -> bool {
         let families: &[&str] = match &*self.0 {

@@ -9,6 +9,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::digest::{Fnv, Identity};
+use super::ptx::{self, Outline};
 
 /// The magic number, version 1 and a header size of 16. The magic number alone occurs by chance.
 const SIGNATURE: [u8; 8] = [0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0];
@@ -197,10 +198,11 @@ impl Fatbin {
     }
 }
 
-pub struct PtxDigests {
+pub struct Ptx {
     pub identity: Identity,
     /// The key of ZLUDA's cache.
     pub blake3: blake3::Hash,
+    pub outline: Outline,
 }
 
 impl PtxEntry {
@@ -209,10 +211,11 @@ impl PtxEntry {
         self.compression.is_some()
     }
 
-    /// The digests of the PTX text. Like ZLUDA, they leave out the NULs that pad its end.
-    pub fn digests(&self, file: &mut dyn Source) -> Result<PtxDigests> {
+    /// Like ZLUDA's, the digests leave out the NULs that pad the end of the text.
+    pub fn examine(&self, file: &mut dyn Source) -> Result<Ptx> {
         let mut identity = Identity { fnv: Fnv::EMPTY, bytes: 0 };
         let mut blake3 = blake3::Hasher::new();
+        let mut reader = ptx::Reader::default();
         let mut add = |text: &[u8]| {
             identity.fnv.update(text);
             identity.bytes += text.len() as u64;
@@ -227,8 +230,9 @@ impl PtxEntry {
                 add(&chunk[..text]);
             }
             held_back += chunk.len() - text;
+            reader.add(chunk);
         })?;
-        Ok(PtxDigests { identity, blake3: blake3.finalize() })
+        Ok(Ptx { identity, blake3: blake3.finalize(), outline: reader.finish() })
     }
 
     fn read(&self, file: &mut dyn Source, each: &mut dyn FnMut(&[u8])) -> Result<()> {
@@ -291,7 +295,7 @@ mod tests {
                 format!("{} {}", rows[0][1], rows[0][2])
             );
             let digests =
-                found.fatbins[0].ptx.iter().map(|entry| entry.digests(&mut file).unwrap());
+                found.fatbins[0].ptx.iter().map(|entry| entry.examine(&mut file).unwrap());
             let actual: Vec<_> =
                 digests.map(|ptx| format!("{} {}", ptx.identity, ptx.blake3)).collect();
             let expected: Vec<_> = rows

@@ -14,6 +14,7 @@ pub mod line_ends;
 pub mod manifest;
 pub mod patch;
 pub mod profile;
+pub mod ptx;
 pub mod rocm;
 pub mod rust_source;
 pub mod switches;

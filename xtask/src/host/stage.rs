@@ -59,24 +59,15 @@ impl Stage {
 
     /// Puts the result in the destination's place, and deletes what was there.
     pub fn publish(self) -> Result<()> {
-        self.swap(None)
-    }
-
-    /// The same, but what was there is moved to `kept`.
-    pub fn publish_keeping_old(self, kept: &Utf8Path) -> Result<()> {
-        self.swap(Some(kept))
-    }
-
-    fn swap(self, kept: Option<&Utf8Path>) -> Result<()> {
         let destination = &self.destination;
         let swap = || -> Result<()> {
             if !files::is_present(destination) {
                 return Ok(fs_err::rename(&self.new, destination)?);
             }
-            if kept.is_none() && os::exchange(&self.new, destination)? {
+            if os::exchange(&self.new, destination)? {
                 return Ok(());
             }
-            let old = kept.map_or(beside(destination, "old"), Utf8Path::to_path_buf);
+            let old = beside(destination, "old");
             os::check_not_in_use(destination)?;
             fs_err::rename(destination, &old)?;
             if let Err(error) = fs_err::rename(&self.new, destination) {
@@ -84,9 +75,7 @@ impl Stage {
                     .with_context(|| format!("the old result is in `{old}`"))?;
                 return Err(error.into());
             }
-            if kept.is_none() {
-                let _ = std::fs::remove_dir_all(&old);
-            }
+            let _ = std::fs::remove_dir_all(&old);
             Ok(())
         };
         swap().map_err(|error| {
@@ -100,6 +89,14 @@ impl Stage {
         fs_err::rename(&self.new, &path)?;
         Ok(path)
     }
+}
+
+/// Keeps other runs from publishing to `destination` while it is read. `None` if it has no folder yet.
+pub fn hold(destination: &Utf8Path) -> Result<Option<Lock>> {
+    if !destination.parent().is_some_and(Utf8Path::is_dir) {
+        return Ok(None);
+    }
+    Ok(Some(lock_destination(destination)?.0))
 }
 
 /// Makes the folders above `destination`, and takes its lock.

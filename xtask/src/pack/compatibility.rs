@@ -11,8 +11,13 @@ use anyhow::{Result, bail, ensure};
 use super::Pack;
 use crate::formats::code_object::Kernel;
 use crate::formats::digest::FatbinId;
+use crate::formats::manifest::Header;
 use crate::formats::switches::{self, Switches, split_zluda_version};
 use crate::ui;
+
+/// The clock only sets how long `nanosleep` waits. Native FP8 may be asked for where it does nothing,
+/// and `fp8native` says whether it is used.
+const HARMLESS: [&str; 2] = ["clock_rate", switches::FP8_NATIVE];
 
 /// The switches and attributes that may differ.
 pub struct Allowed(BTreeSet<String>);
@@ -26,7 +31,8 @@ fn setting(key: &str) -> String {
 impl Allowed {
     /// The scheduler and the wave size keep results bit-exact, so they may always differ.
     pub fn with(keys: &[String]) -> Self {
-        let keys = keys.iter().map(String::as_str).chain(switches::VARIANTS.map(|(_, key, _)| key));
+        let of_variants = switches::VARIANTS.map(|(_, key, _)| key);
+        let keys = keys.iter().map(String::as_str).chain(of_variants).chain(HARMLESS);
         Self(keys.map(setting).collect())
     }
 
@@ -64,10 +70,7 @@ pub fn check_header(base: &Pack, variant: &Pack, allowed: &Allowed) -> Result<()
         [
             ("DLL (`# dll sha256`)", header.dll.as_deref().unwrap_or(unstated).to_string()),
             ("target (`arch`)", header.arch.to_string()),
-            (
-                "ZLUDA build (`# zluda`)",
-                header.zluda.as_deref().map_or(unstated, |v| split_zluda_version(v).0).to_string(),
-            ),
+            build_of(header, &base.manifest.header, &variant.manifest.header),
             ("fp8 mode (`fp8native`)", u8::from(header.fp8native).to_string()),
         ]
     };
@@ -96,6 +99,19 @@ pub fn check_header(base: &Pack, variant: &Pack, allowed: &Allowed) -> Result<()
         problems.join("\n")
     );
     Ok(())
+}
+
+/// A build is known by its library. Where a pack does not state that, d4r's fingerprint of the file will
+/// do. The commit alone does only for two such packs, of which no more can be known.
+fn build_of(header: &Header, base: &Header, variant: &Header) -> (&'static str, String) {
+    let build = |header: &Header| Some(split_zluda_version(header.zluda.as_deref()?).0.to_string());
+    let has_fingerprint = build(base).is_some_and(|build| build.contains('+'));
+    let (what, value) = match (base.library, variant.library) {
+        (None, None) => ("ZLUDA build (`# zluda`)", build(header)),
+        (None, _) | (_, None) if has_fingerprint => ("ZLUDA build (`# zluda`)", build(header)),
+        _ => ("ZLUDA build (`# library sha256`)", header.library.map(|digest| digest.to_string())),
+    };
+    (what, value.unwrap_or("not stated".into()))
 }
 
 /// Compares what the manifests say of a module that both packs list.

@@ -1,12 +1,14 @@
 //! A program's DLL, read for what identifies its fatbins and their PTX.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 use camino::Utf8Path;
 
-use crate::formats::digest::{Identity, Sha256};
-use crate::formats::fatbin::{self, Damage, Fatbin, PtxDigests};
+use crate::formats::digest::{FatbinId, Identity, Sha256};
+use crate::formats::fatbin::{self, Damage, Fatbin, Ptx};
+use crate::formats::manifest::KernelId;
 use crate::host::{files, interrupt, parallel};
 use crate::ui;
 
@@ -22,7 +24,14 @@ pub struct HashedFatbin {
     pub identity: Identity,
     pub has_ptx: bool,
     /// The entries that could be read.
-    pub ptx: Vec<PtxDigests>,
+    pub ptx: Vec<Ptx>,
+}
+
+impl HashedFatbin {
+    /// Compile time goes roughly by the size of the PTX.
+    pub fn work(&self) -> u64 {
+        self.ptx.last().map_or(1, |ptx| ptx.identity.bytes.max(1))
+    }
 }
 
 impl Dll {
@@ -62,6 +71,28 @@ impl Dll {
         Ok((fatbins, damaged))
     }
 
+    /// The fatbins that ZLUDA can compile, each once.
+    pub fn with_ptx(&self) -> BTreeMap<FatbinId, &HashedFatbin> {
+        let fatbins = self.fatbins.iter().filter(|fatbin| !fatbin.ptx.is_empty());
+        fatbins.map(|fatbin| (fatbin.identity.fnv, fatbin)).collect()
+    }
+
+    pub fn kernels(&self) -> Vec<KernelId> {
+        let mut kernels = Vec::new();
+        for (module, fatbin) in self.with_ptx() {
+            let symbols = fatbin.ptx.iter().flat_map(|ptx| ptx.outline.kernels.clone());
+            kernels.extend(symbols.map(|symbol| KernelId { module, symbol }));
+        }
+        kernels
+    }
+
+    /// The modules that are compiled from the GPU's clock rate.
+    pub fn needing_clock(&self) -> Vec<FatbinId> {
+        let mut fatbins = self.with_ptx();
+        fatbins.retain(|_, fatbin| fatbin.ptx.iter().any(|ptx| ptx.outline.needs_clock));
+        fatbins.into_keys().collect()
+    }
+
     pub fn ptx_count(&self) -> usize {
         self.fatbins.iter().map(|fatbin| fatbin.ptx.len()).sum()
     }
@@ -78,8 +109,8 @@ fn hash(
         // Large texts are unpacked one at a time, so that memory stays low on any number of cores.
         let _turn = (entry.is_compressed() && entry.bytes > 4 * files::MIB)
             .then(|| parallel::lock(large_text));
-        match entry.digests(&mut file) {
-            Ok(digests) => ptx.push(digests),
+        match entry.examine(&mut file) {
+            Ok(text) => ptx.push(text),
             Err(error) => damaged.push(Damage {
                 offset: fatbin.offset,
                 problem: format!("a PTX entry cannot be read: {error:#}"),

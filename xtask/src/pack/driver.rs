@@ -1,6 +1,6 @@
 //! The calls into ZLUDA that make it compile a fatbin. They run in a child process of their own.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::c_void;
 
 use anyhow::{Context, Result, ensure};
 use camino::Utf8Path;
@@ -14,14 +14,12 @@ type Handle = *mut c_void;
 
 pub struct Driver {
     library: &'static Library,
-    device: i32,
 }
 
 impl Driver {
     /// Loads the library, and makes a context on its first GPU.
     pub fn open(path: &Utf8Path) -> Result<Self> {
-        let mut driver =
-            Self { library: os::load_library(path).context("it does not load")?, device: 0 };
+        let driver = Self { library: os::load_library(path).context("it does not load")? };
         let (mut device, mut context): (i32, Handle) = (0, std::ptr::null_mut());
         // SAFETY: these are the signatures of CUDA's driver API, and the pointers outlive the calls.
         unsafe {
@@ -37,22 +35,7 @@ impl Driver {
                 .and_then(|()| check("cuCtxCreate_v2", create(&mut context, 0, device)))
                 .context("it finds no GPU")?;
         }
-        driver.device = device;
         Ok(driver)
-    }
-
-    /// Empty if the library does not say.
-    pub fn device_name(&self) -> String {
-        let mut name = [0_u8; 256];
-        // SAFETY: as in `open`. The last byte is not offered, so the name ends.
-        unsafe {
-            if let Ok(get) = self.function::<unsafe extern "C" fn(*mut c_char, i32, i32) -> Status>(
-                "cuDeviceGetName",
-            ) {
-                get(name.as_mut_ptr().cast(), 255, self.device);
-            }
-        }
-        CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into()
     }
 
     pub fn load_module(&self, fatbin: &[u8]) -> Result<()> {

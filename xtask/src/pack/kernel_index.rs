@@ -4,30 +4,16 @@
 //! every instance of a C++ template.
 
 use std::collections::HashMap;
-use std::fmt;
 
 use anyhow::Result;
 
 use super::Pack;
-use crate::formats::digest::FatbinId;
 use crate::formats::kernel_name;
+use crate::formats::manifest::KernelId;
 use crate::host::parallel;
 
 /// d4r's Linux bridge logs only this many bytes of a name.
 const LONGEST_LOGGED: usize = 127;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct KernelId {
-    pub module: FatbinId,
-    /// As in the code object: mangled, for C++.
-    pub symbol: String,
-}
-
-impl fmt::Display for KernelId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} in {}", self.symbol, self.module)
-    }
-}
 
 #[derive(Default)]
 pub struct KernelIndex {
@@ -45,7 +31,11 @@ impl KernelIndex {
                 .map(|kernel| KernelId { module: *id, symbol: kernel.name })
                 .collect::<Vec<_>>())
         })?;
-        let mut index = Self { kernels: kernels.concat(), ..Self::default() };
+        Ok(Self::new(kernels.concat()))
+    }
+
+    pub fn new(kernels: Vec<KernelId>) -> Self {
+        let mut index = Self { kernels, ..Self::default() };
         for kernel in &index.kernels {
             index.by_symbol.entry(kernel.symbol.clone()).or_default().push(kernel.clone());
             if let Some(cut) =
@@ -57,7 +47,7 @@ impl KernelIndex {
                 index.by_spelling.entry(spelling).or_default().push(kernel.clone());
             }
         }
-        Ok(index)
+        index
     }
 
     /// Every kernel that `name` may mean.

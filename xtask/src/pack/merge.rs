@@ -3,7 +3,7 @@
 //! A [`Plan`] says where each module comes from, and is made from the manifests alone. Carrying it
 //! out checks every object, and writes the pack.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
@@ -90,8 +90,22 @@ pub fn plan<'a>(
         manifest.notes.insert(id, variant.manifest.switches_of(id).clone());
         manifest.header.lines.push(HeaderLine::Note(id));
     }
+    carry_lost_kernels(&mut manifest, &taken);
     keep_file_names_apart(&mut manifest)?;
     Ok(Plan { base, variants, manifest, taken, lacking, unlisted })
+}
+
+/// A module has the same kernels in the base and in a variant. But only one may know what both have lost.
+fn carry_lost_kernels(manifest: &mut Manifest, taken: &BTreeMap<FatbinId, &Pack>) {
+    let known = BTreeSet::from_iter(manifest.lost().map(|lost| lost.kernel.clone()));
+    let variants = BTreeMap::from_iter(taken.values().map(|pack| (&pack.place, pack)));
+    for (place, variant) in variants {
+        for lost in variant.manifest.lost().filter(|lost| !known.contains(&lost.kernel)) {
+            if taken.get(&lost.kernel.module).is_some_and(|source| source.place == *place) {
+                manifest.header.lines.push(HeaderLine::Lost(lost.clone()));
+            }
+        }
+    }
 }
 
 /// Renames an object whose file name another one has, as can happen when they come from two packs.
@@ -127,7 +141,7 @@ impl Plan<'_> {
         let packs: Vec<&Pack> = self.variants.values().chain([self.base]).collect();
         let output = Output::new(out, &packs, other_inputs)?;
         let staged = match mode {
-            Mode::DryRun => output.check().map(|()| None)?,
+            Mode::DryRun => output.earlier().map(|_| None)?,
             Mode::Copy | Mode::Link => Some(output.stage()?),
         };
 
@@ -152,15 +166,7 @@ impl Plan<'_> {
         if !missing.is_empty() {
             fs_err::write(staged.folder().join(super::MISSING), missing.join("\n") + "\n")?;
         }
-        // An earlier merge can be made again. Any other pack may have taken hours to compile.
-        let is_at_hand = |id, module: &Module| {
-            packs
-                .iter()
-                .any(|pack| pack.manifest.module(id).is_some_and(|own| own.sha256 == module.sha256))
-        };
-        staged.publish(&text, |old| {
-            old.notes.is_empty() && !old.modules().all(|(id, module)| is_at_hand(id, module))
-        })
+        staged.publish(&text, &|object| packs.iter().any(|pack| pack.holds(object)))
     }
 
     fn place(&self, id: FatbinId, placement: &Placement) -> Result<()> {

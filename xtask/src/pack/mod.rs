@@ -15,6 +15,7 @@ pub mod compile;
 pub mod dll;
 pub mod driver;
 pub mod figures;
+pub mod gaps;
 pub mod kernel_index;
 #[cfg(sqlite)]
 pub mod make;
@@ -22,7 +23,10 @@ pub mod merge;
 mod objects;
 pub mod occupancy;
 pub mod output;
+#[cfg(sqlite)]
+pub mod selection;
 pub mod trial;
+pub mod variants;
 pub mod verify;
 #[cfg(sqlite)]
 pub mod zluda_cache;
@@ -32,14 +36,17 @@ use camino::{Utf8Path, Utf8PathBuf};
 use object::ReadCache;
 use serde::Serialize;
 
+use self::output::OldObject;
 use crate::formats::code_object::{self, GpuArch, Kernel};
 use crate::formats::digest::FatbinId;
-use crate::formats::manifest::{self, Finding, Manifest, Module};
+use crate::formats::manifest::{self, Finding, Lost, Manifest, Module};
 use crate::formats::text;
 use crate::host::{files, paths};
 use crate::ui;
 
 pub const MANIFEST: &str = "microcuda-pack.txt";
+/// The pack that has every module, among the variants of one run.
+pub const DEFAULT: &str = "default";
 pub const MODULES: &str = "modules";
 pub const MISSING: &str = "missing.txt";
 
@@ -84,6 +91,14 @@ impl Pack {
         missing_lines(&self.folder, &self.manifest)
     }
 
+    /// Whether it has a sound copy of this object.
+    fn holds(&self, object: &OldObject) -> bool {
+        self.manifest.module(object.id).is_some_and(|module| {
+            module.sha256 == object.sha256
+                && files::sha256(&self.object_path(module)).is_ok_and(|own| own == object.sha256)
+        })
+    }
+
     /// Reads the metadata alone, not the code.
     pub fn kernels(&self, module: &Module) -> Result<Vec<Kernel>> {
         let path = self.object_path(module);
@@ -100,15 +115,20 @@ pub struct MadePack {
     pub switches: String,
     pub modules: usize,
     pub empty: usize,
-    /// Fatbins with PTX for which the cache has no object.
+    /// Fatbins that are damaged, or have PTX but no object.
     pub missing: usize,
+    pub lost: Vec<Lost>,
 }
 
 impl std::fmt::Display for MadePack {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let (modules, missing) =
             (ui::count(self.modules, "module"), ui::count(self.missing, "fatbin"));
-        write!(f, "{modules}, {} empty, {missing} had no object -> {}", self.empty, self.path)
+        write!(f, "{modules}, {} empty, {missing} had no object", self.empty)?;
+        if !self.lost.is_empty() {
+            write!(f, ", {} lost", ui::count(self.lost.len(), "kernel"))?;
+        }
+        write!(f, " -> {}", self.path)
     }
 }
 
@@ -116,6 +136,7 @@ impl std::fmt::Display for MadePack {
 #[derive(Serialize)]
 pub struct FailedModule {
     pub variant: String,
+    pub arch: GpuArch,
     pub id: FatbinId,
     /// How its process ended, and ZLUDA's last words.
     pub reason: String,

@@ -1,7 +1,8 @@
 //! The *output*: the folder that a pack is written to.
 //!
 //! Publishing replaces that folder whole. So it must not overlap an input, and must hold nothing but
-//! an earlier pack. One that may have been named by a slip is *set aside*, not deleted.
+//! an earlier pack. That is *set aside*, not deleted, if it holds an object that exists nowhere in the
+//! run's inputs or cache.
 
 use std::collections::HashSet;
 
@@ -9,23 +10,32 @@ use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::{MANIFEST, MISSING, MODULES, Pack};
+use crate::formats::digest::{FatbinId, Sha256};
 use crate::formats::manifest::Manifest;
 use crate::host::stage::{self, Stage};
 use crate::host::{files, numbered, paths};
 use crate::ui;
 
+/// An object of a pack that is being replaced.
+pub struct OldObject {
+    pub id: FatbinId,
+    pub sha256: Sha256,
+    pub bytes: u64,
+}
+
+pub type IsAtHand<'a> = &'a dyn Fn(&OldObject) -> bool;
+
 pub struct Output {
-    name: Utf8PathBuf,
+    /// The folder as the user wrote it.
+    pub name: Utf8PathBuf,
     pub place: Utf8PathBuf,
 }
 
 impl Output {
-    /// For a dry run: the checks of `stage`, with nothing written. A real run must take the lock
-    /// instead, since on Windows a file that it has open stops another run from publishing.
-    pub fn check(&self) -> Result<()> {
-        // Without the lock, another run may swap the folder while we read it. So a refusal counts
-        // only if a second look confirms it.
-        self.read_contents().or_else(|_| self.read_contents()).map(drop)
+    /// The manifest of the pack that is there now. It makes the checks of `stage`, and leaves nothing.
+    pub fn earlier(&self) -> Result<Option<Manifest>> {
+        let _lock = stage::hold(&self.place)?;
+        self.read_contents()
     }
 
     /// Refuses a folder that overlaps an input.
@@ -76,7 +86,7 @@ impl Output {
         )
     }
 
-    /// The manifest of the pack that is there now. Fails if there is more than a pack.
+    /// Fails if there is more than a pack.
     fn read_contents(&self) -> Result<Option<Manifest>> {
         let is_pack = self.place.join(MANIFEST).is_file();
         let manifest = if is_pack { super::read_manifest(&self.place)?.manifest } else { None };
@@ -140,27 +150,61 @@ impl StagedPack<'_> {
         self.stage.folder()
     }
 
-    /// `is_worth_keeping` says whether the pack that is replaced is to be set aside.
-    pub fn publish(
-        self,
-        manifest: &str,
-        is_worth_keeping: impl Fn(&Manifest) -> bool,
-    ) -> Result<()> {
+    /// `is_at_hand` says whether the run's inputs or its cache hold an object.
+    pub fn publish(self, manifest: &str, is_at_hand: IsAtHand<'_>) -> Result<()> {
         fs_err::write(self.folder().join(MANIFEST), manifest)?;
         // Someone may have saved a file there meanwhile.
         self.output.check_contents(self.before.as_ref())?;
-        if !self.before.as_ref().is_some_and(is_worth_keeping) {
+        let mut only_copies = self.replaced_objects()?;
+        only_copies.retain(|object| !is_at_hand(object));
+        if only_copies.is_empty() {
             return self.stage.publish();
         }
-        let Output { name, place } = self.output;
-        let aside = numbered::first_free(
-            place.parent().unwrap_or(place),
-            &format!(".{}.old-", place.file_name().unwrap_or("")),
-        );
-        self.stage.publish_keeping_old(&aside)?;
+        let (aside, name) = (self.set_aside(&only_copies)?, &self.output.name);
+        self.stage.publish()?;
         ui::warn(format!(
-            "`{name}` held modules that the new pack lacks, so that pack is kept as `{aside}`; delete it if you meant to replace it"
+            "`{name}` held objects that this run found nowhere else, so that pack is kept as `{aside}`; delete it if you meant to replace it"
         ));
         Ok(())
+    }
+
+    /// Copies the earlier pack to a folder beside it, unless one has an equal pack. Returns that folder.
+    fn set_aside(&self, only_copies: &[OldObject]) -> Result<Utf8PathBuf> {
+        let place = &self.output.place;
+        let parent = place.parent().unwrap_or(place);
+        let prefix = format!(".{}.old-", place.file_name().unwrap_or(""));
+        let kept = files::list(parent)?.into_iter().filter(|entry| entry.name.starts_with(&prefix));
+        let is_equal = |pack: &Pack| {
+            self.before.as_ref().is_some_and(|old| old.entries == pack.manifest.entries)
+                && only_copies.iter().all(|object| pack.holds(object))
+        };
+        if let Some(equal) = kept.filter_map(|entry| Pack::open(&entry.path).ok()).find(is_equal) {
+            return Ok(equal.folder);
+        }
+        // If it were moved, a kill could leave no pack in its place.
+        let copy = self.folder().join("earlier");
+        for part in ["", MODULES] {
+            fs_err::create_dir(copy.join(part))?;
+            for file in files::list(&place.join(part))?.iter().filter(|file| file.kind.is_file()) {
+                files::copy_keeping_mtime(&file.path, &copy.join(part).join(&file.name))?;
+            }
+        }
+        let aside = numbered::first_free(parent, &prefix);
+        fs_err::rename(copy, &aside)?;
+        Ok(aside)
+    }
+
+    /// The objects of the earlier pack that the new one does not have.
+    fn replaced_objects(&self) -> Result<Vec<OldObject>> {
+        let Some(old) = &self.before else { return Ok(Vec::new()) };
+        let new = super::read_manifest(self.folder())?.manifest;
+        let staying: HashSet<Sha256> =
+            new.iter().flat_map(Manifest::modules).map(|(_, module)| module.sha256).collect();
+        let replaced = old.modules().filter(|(_, module)| !staying.contains(&module.sha256));
+        let present = replaced.filter_map(|(id, module)| {
+            let file = super::object_path(&self.output.place, module).metadata().ok()?;
+            Some(OldObject { id, sha256: module.sha256, bytes: file.len() })
+        });
+        Ok(present.collect())
     }
 }

@@ -14,8 +14,8 @@ pub fn try_writing(folder: &Utf8Path) -> Result<()> {
         let trial = tempfile::Builder::new().prefix(".xtask-trial-").tempdir_in(folder)?;
         let output =
             Output::new(<&Utf8Path>::try_from(trial.path())?.join("pack").as_path(), &[], &[])?;
-        output.stage()?.publish("# the first\n", |_| false)?;
-        output.stage()?.publish("# the second\n", |_| false)
+        output.stage()?.publish("# the first\n", &|_| true)?;
+        output.stage()?.publish("# the second\n", &|_| true)
     };
     write().map_err(|error| {
         anyhow::anyhow!("a pack cannot be written in `{folder}`: {error:#}\nmend that, or give the pack tasks an output elsewhere")

@@ -8,43 +8,80 @@ use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
+use super::gaps::{self, Accepted};
 use super::objects::{self, Placement};
-use super::{LARGEST_MANIFEST, MANIFEST, MISSING, MODULES};
-use crate::formats::manifest::{self, Header, Manifest};
+use super::{DEFAULT, LARGEST_MANIFEST, MANIFEST, MISSING, MODULES};
+use crate::formats::manifest::{self, Header, Lost, Manifest};
 use crate::formats::switches::Switches;
 use crate::formats::text;
 use crate::host::{files, parallel};
 use crate::ui;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Verdict {
     pub pack: Utf8PathBuf,
     pub modules: usize,
     pub findings: Vec<String>,
+    pub lost: Vec<Lost>,
 }
 
-/// Verifies a pack, or each pack in a folder of per-target packs.
-pub fn verify(folder: &Utf8Path) -> Result<Vec<Verdict>> {
-    if files::is_present(&folder.join(MANIFEST)) {
-        return Ok(vec![verify_one(folder, None)?]);
+/// A pack, and what is asked of it.
+struct Found {
+    folder: Utf8PathBuf,
+    /// Its name within a folder of packs, which must be its target.
+    looked_up_as: Option<String>,
+    /// A variant may lack modules, since it is only merged from.
+    is_variant: bool,
+}
+
+/// Verifies a pack, a folder of per-target packs, or a folder of either that has a `default`.
+pub fn verify(folder: &Utf8Path, accepted: &Accepted) -> Result<Vec<Verdict>> {
+    let default = folder.join(DEFAULT);
+    let mut packs = Vec::new();
+    if is_pack(folder) || !default.is_dir() {
+        packs = packs_in(folder)?;
+    } else {
+        for entry in visible_folders(folder)? {
+            for mut pack in packs_in(&entry.path)? {
+                let base = default.join(pack.looked_up_as.as_deref().unwrap_or(""));
+                pack.is_variant = entry.name != DEFAULT && is_pack(&base);
+                packs.push(pack);
+            }
+        }
     }
-    let is_pack = |entry: &files::DirEntry| {
-        !entry.name.starts_with('.')
-            && entry.path.is_dir()
-            && (entry.name.starts_with("gfx") && !entry.name.contains('.')
-                || entry.path.join(MANIFEST).exists())
-    };
-    let packs: Vec<_> = files::list(folder)?.into_iter().filter(is_pack).collect();
     ensure!(
         !packs.is_empty(),
         "`{folder}` is not a pack: neither it nor a folder in it holds {MANIFEST}"
     );
-    packs.iter().map(|entry| verify_one(&entry.path, Some(&entry.name))).collect()
+    packs.iter().map(|pack| verify_one(pack, accepted)).collect()
 }
 
-/// `looked_up_as` is the name of a pack within a folder of packs, which must be its target.
-fn verify_one(folder: &Utf8Path, looked_up_as: Option<&str>) -> Result<Verdict> {
-    let mut verdict = Verdict { pack: folder.into(), modules: 0, findings: Vec::new() };
+fn is_pack(folder: &Utf8Path) -> bool {
+    files::is_present(&folder.join(MANIFEST))
+}
+
+fn visible_folders(folder: &Utf8Path) -> Result<Vec<files::DirEntry>> {
+    let mut entries = files::list(folder)?;
+    entries.retain(|entry| !entry.name.starts_with('.') && entry.path.is_dir());
+    Ok(entries)
+}
+
+/// What the runtime may load when it is pointed at `folder`.
+fn packs_in(folder: &Utf8Path) -> Result<Vec<Found>> {
+    let found = |folder, looked_up_as| Found { folder, looked_up_as, is_variant: false };
+    if is_pack(folder) || folder.join(MODULES).is_dir() {
+        return Ok(vec![found(folder.into(), None)]);
+    }
+    let mut entries = visible_folders(folder)?;
+    entries.retain(|entry| {
+        entry.name.starts_with("gfx") && !entry.name.contains('.') || is_pack(&entry.path)
+    });
+    Ok(entries.into_iter().map(|entry| found(entry.path, Some(entry.name))).collect())
+}
+
+fn verify_one(pack: &Found, accepted: &Accepted) -> Result<Verdict> {
+    let (folder, looked_up_as) = (&*pack.folder, pack.looked_up_as.as_deref());
+    let mut verdict = Verdict { pack: folder.into(), ..Verdict::default() };
     let path = folder.join(MANIFEST);
     let read = || -> Result<_> {
         let bytes = files::read_regular(&path, LARGEST_MANIFEST)?;
@@ -69,7 +106,11 @@ fn verify_one(folder: &Utf8Path, looked_up_as: Option<&str>) -> Result<Verdict> 
             .iter()
             .map(|fault| format!("{path}: {fault}")),
     );
-    verdict.findings.extend(gaps(folder, &manifest)?.iter().map(|gap| format!("{path}: {gap}")));
+    verdict.lost = manifest.lost().cloned().collect();
+    accepted.mark(&mut verdict.lost);
+    let gaps =
+        lacking(pack, &manifest, accepted)?.into_iter().chain(gaps::complaint(&verdict.lost));
+    verdict.findings.extend(gaps.map(|gap| format!("{path}: {gap}")));
     let modules: Vec<_> = manifest.modules().collect();
     let faults = parallel::map_with_progress("Verifying", &modules, |(id, module)| {
         let path = super::object_path(folder, module);
@@ -86,13 +127,14 @@ fn verify_one(folder: &Utf8Path, looked_up_as: Option<&str>) -> Result<Verdict> 
 }
 
 /// The runtime has no fallback: a fatbin without an entry fails to load.
-fn gaps(folder: &Utf8Path, manifest: &Manifest) -> Result<Vec<String>> {
-    let mut gaps = Vec::new();
+fn lacking(pack: &Found, manifest: &Manifest, accepted: &Accepted) -> Result<Vec<String>> {
+    let (folder, mut gaps) = (&pack.folder, Vec::new());
     if manifest.entries.is_empty() {
         gaps.push("it has no entries, so every load fails; make the pack again".into());
     }
-    let missing = super::missing_lines(folder, manifest)?;
-    if !missing.is_empty() {
+    let mut missing = super::missing_lines(folder, manifest)?;
+    missing.retain(|line| !accepted.has_damage(line));
+    if !missing.is_empty() && !pack.is_variant {
         gaps.push(format!(
             "the runtime cannot load {} that {MISSING} lists: {}; compile them, or use this pack only as a variant of a whole one",
             ui::count(missing.len(), "fatbin"),

@@ -4,18 +4,23 @@
 //! the size and mtime of the library, so that a rebuilt ZLUDA does not use an older one's objects.
 //! The rows of one build that share a GPU, switches and attributes make up one variant.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, bail, ensure};
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
+use serde_json::{Map, Value};
 
 use super::LARGEST_OBJECT;
 use super::dll::HashedFatbin;
+use super::output::OldObject;
 use crate::formats::code_object::{self, GpuArch};
-use crate::formats::digest::Identity;
+use crate::formats::digest::Sha256;
+use crate::formats::fatbin::Ptx;
+use crate::formats::manifest;
 use crate::formats::switches::{Switches, split_zluda_version};
 use crate::host::files;
 use crate::ui;
@@ -23,6 +28,7 @@ use crate::ui;
 type RowId = i64;
 
 const MOST_ROWS: usize = 1_000_000;
+const CLOCK: &str = "clock_rate";
 
 /// How ZLUDA tells its own builds apart: its library's size and mtime.
 pub fn fingerprint(library: &Utf8Path) -> Result<String> {
@@ -44,6 +50,35 @@ pub struct Compilation {
     pub build: String,
 }
 
+impl Compilation {
+    pub fn attribute_values(&self) -> Map<String, Value> {
+        serde_json::from_str(&self.attributes).unwrap_or_default()
+    }
+
+    /// A GPU may report another clock from one process to the next.
+    pub fn attributes_but_clock(&self) -> Map<String, Value> {
+        let mut attributes = self.attribute_values();
+        attributes.remove(CLOCK);
+        attributes
+    }
+
+    pub fn clock(&self) -> Option<u64> {
+        self.attribute_values().get(CLOCK)?.as_u64()
+    }
+
+    pub fn is_fp8native(&self) -> bool {
+        self.attribute_values().get("wmma_fp8_native") == Some(&true.into())
+            && manifest::supports_fp8native(&self.arch, &self.switches)
+    }
+}
+
+/// A code object for the right target, with the PTX that it was compiled from.
+pub struct Object<'a> {
+    pub ptx: &'a Ptx,
+    pub bytes: Vec<u8>,
+    pub kernels: Vec<String>,
+}
+
 #[derive(Clone)]
 pub struct Variant {
     pub compilation: Compilation,
@@ -54,12 +89,23 @@ pub struct Variant {
 
 impl Variant {
     /// ZLUDA tries a fatbin's entries from last to first.
-    pub fn row_for(&self, fatbin: &HashedFatbin) -> Option<(Identity, RowId)> {
-        fatbin
-            .ptx
-            .iter()
-            .rev()
-            .find_map(|ptx| Some((ptx.identity, *self.rows.get(&*ptx.blake3.to_hex())?)))
+    pub fn row_for<'a>(&self, fatbin: &'a HashedFatbin) -> Option<(&'a Ptx, RowId)> {
+        fatbin.ptx.iter().rev().find_map(|ptx| Some((ptx, *self.rows.get(&*ptx.blake3.to_hex())?)))
+    }
+
+    /// With the fingerprint and the clock of `other`.
+    pub fn signed_like(mut self, other: &Compilation) -> Self {
+        let own = &mut self.compilation;
+        self.zluda_version.replace_range(..own.build.len(), &other.build);
+        own.build = other.build.clone();
+        // As text, so that the attributes stay in ZLUDA's order.
+        if let (Some(old), Some(new), Some(at)) =
+            (own.clock(), other.clock(), own.attributes.find(CLOCK))
+        {
+            let rest = own.attributes.split_off(at);
+            own.attributes += &rest.replacen(&old.to_string(), &new.to_string(), 1);
+        }
+        self
     }
 }
 
@@ -79,9 +125,16 @@ pub struct Cache {
     pub variants: Vec<Variant>,
     /// The number of rows of every build.
     builds: BTreeMap<String, usize>,
+    rows_by_size: OnceCell<HashMap<u64, Vec<RowId>>>,
 }
 
 impl Cache {
+    /// The database of a ZLUDA that was given `folder` for its cache.
+    pub fn file_in(folder: &Utf8Path) -> Option<Utf8PathBuf> {
+        let places = ["zluda/ComputeCache/zluda2.db", "zluda2.db", "zluda/ComputeCache/zluda.db"];
+        places.into_iter().map(|place| folder.join(place)).find(|path| path.is_file())
+    }
+
     /// With only the variants that `library` compiled, of which there is at least one.
     pub fn of_library(path: &Utf8Path, library: &Utf8Path) -> Result<Self> {
         let wanted = fingerprint(library)?;
@@ -158,26 +211,42 @@ impl Cache {
 
         let (variants, builds) =
             read_index(&database, fingerprint).with_context(|| format!("`{path}`"))?;
-        Ok(Self { database, variants, builds })
+        Ok(Self { database, variants, builds, rows_by_size: OnceCell::new() })
     }
 
-    /// The checked object for a fatbin, and the PTX that it was compiled from.
-    pub fn module(
+    pub fn object_for<'a>(
         &self,
         variant: &Variant,
-        fatbin: &HashedFatbin,
-    ) -> Result<Option<(Identity, Vec<u8>)>> {
+        fatbin: &'a HashedFatbin,
+    ) -> Result<Option<Object<'a>>> {
         let Some((ptx, row)) = variant.row_for(fatbin) else { return Ok(None) };
-        let read = || -> Result<Vec<u8>> {
-            let object = self.object(row)?;
-            code_object::check_target(&*object, &variant.compilation.arch)?;
-            code_object::kernels(&*object)?;
-            Ok(object)
+        let read = || -> Result<Object<'a>> {
+            let bytes = self.object(row)?;
+            code_object::check_target(&*bytes, &variant.compilation.arch)?;
+            let kernels = code_object::kernels(&*bytes)?.into_iter().map(|kernel| kernel.name);
+            Ok(Object { ptx, kernels: kernels.collect(), bytes })
         };
-        let object = read().map_err(|error| {
-            anyhow::anyhow!("row {row} of the cache, for fatbin {}: {error:#}\ndelete the cache and let ZLUDA fill it again", fatbin.identity.fnv)
-        })?;
-        Ok(Some((ptx, object)))
+        let id = fatbin.identity.fnv;
+        read().map(Some).with_context(|| format!("row {row} of ZLUDA's cache, for fatbin {id}"))
+    }
+
+    /// Whether any build has cached this very object.
+    pub fn holds(&self, object: &OldObject) -> bool {
+        let rows = self.rows_by_size.get_or_init(|| self.read_sizes().unwrap_or_default());
+        let is_it =
+            |row: &RowId| self.object(*row).is_ok_and(|own| Sha256::of(own) == object.sha256);
+        rows.get(&object.bytes).is_some_and(|rows| rows.iter().any(is_it))
+    }
+
+    fn read_sizes(&self) -> Result<HashMap<u64, Vec<RowId>>> {
+        let mut query =
+            self.database.prepare("SELECT id, coalesce(length(binary), 0) FROM modules")?;
+        let mut rows = HashMap::<u64, Vec<RowId>>::new();
+        for row in query.query_map([], |row| <(RowId, i64)>::try_from(row))? {
+            let (id, size) = row?;
+            rows.entry(size as u64).or_default().push(id);
+        }
+        Ok(rows)
     }
 
     fn object(&self, row: RowId) -> Result<Vec<u8>> {

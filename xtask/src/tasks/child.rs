@@ -7,7 +7,8 @@ use camino::Utf8PathBuf;
 use serde::Serialize;
 
 use crate::demo;
-use crate::host::{files, os};
+use crate::formats::code_object::GpuArch;
+use crate::host::{files, loads, os};
 use crate::pack::driver::Driver;
 use crate::ui::Report;
 
@@ -16,13 +17,16 @@ pub enum Child {
     /// For capture-runtime: loads each library
     #[command(hide = true)]
     LoadLibraries { files: Vec<Utf8PathBuf> },
-    /// For compile-pack: has ZLUDA load the fatbin at a place in a file, or only name its GPU
+    /// For compile-pack: has ZLUDA load the fatbin at a place in a file
     #[command(hide = true)]
     LoadModule {
         library: Utf8PathBuf,
-        file: Option<Utf8PathBuf>,
-        offset: Option<u64>,
-        bytes: Option<u64>,
+        file: Utf8PathBuf,
+        offset: u64,
+        bytes: u64,
+        /// The folder in which to list the loaded libraries, once ZLUDA has found a GPU
+        trace: Utf8PathBuf,
+        stand_in: Vec<Utf8PathBuf>,
     },
     /// The demo's benchmark and check: prints simulated timings for D4R_MICROCUDA_PACK
     #[command(hide = true)]
@@ -30,7 +34,7 @@ pub enum Child {
     /// For the stand-in library: caches the sample object of a fatbin
     #[cfg(sqlite)]
     #[command(hide = true)]
-    DemoCompile { library: Utf8PathBuf, fatbin: Utf8PathBuf },
+    DemoCompile { library: Utf8PathBuf, fatbin: Utf8PathBuf, target: GpuArch, clock: u32 },
 }
 
 #[derive(Default, Serialize)]
@@ -47,20 +51,23 @@ impl Child {
                         .with_context(|| file.file_name().unwrap_or("").to_string())?;
                 }
             }
-            Self::LoadModule { library, file: None, .. } => {
-                return Ok(Said {
-                    text: format!("device: {}", Driver::open(&library)?.device_name()),
-                });
-            }
-            Self::LoadModule { library, file: Some(file), offset, bytes } => {
+            Self::LoadModule { library, file, offset, bytes, trace, stand_in } => {
                 let (mut file, mut fatbin) = (files::open(&file)?, Vec::new());
-                file.seek(SeekFrom::Start(offset.unwrap_or(0)))?;
-                file.take(bytes.unwrap_or(u64::MAX)).read_to_end(&mut fatbin)?;
-                Driver::open(&library)?.load_module(&fatbin)?;
+                file.seek(SeekFrom::Start(offset))?;
+                file.take(bytes).read_to_end(&mut fatbin)?;
+                for file in &stand_in {
+                    os::load_library(file).context("the stand-in for ROCm does not load")?;
+                }
+                let driver = Driver::open(&library)?;
+                loads::list(&trace)?;
+                let loaded = driver.load_module(&fatbin);
+                loads::list(&trace).and(loaded)?;
             }
             Self::DemoBenchmark => return Ok(Said { text: demo::benchmark()? }),
             #[cfg(sqlite)]
-            Self::DemoCompile { library, fatbin } => demo::compile(&library, &fatbin)?,
+            Self::DemoCompile { library, fatbin, target, clock } => {
+                demo::compile(&library, &fatbin, target, clock)?
+            }
         }
         Ok(Said::default())
     }

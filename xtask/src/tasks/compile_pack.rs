@@ -1,17 +1,23 @@
-use anyhow::{Result, ensure};
-use camino::Utf8PathBuf;
-use clap::builder::PossibleValuesParser;
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
+use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
+use crate::capture::settings::SettingsFile;
+use crate::formats::code_object::GpuArch;
+use crate::formats::digest::FatbinId;
 use crate::formats::fatbin::Damage;
-use crate::formats::switches::{self, Switches, VARIANTS};
-use crate::pack::{FailedModule, MadePack};
+use crate::formats::switches::Switches;
+use crate::host::project;
+use crate::pack::variants::{self, Wanted};
+use crate::pack::{FailedModule, MadePack, gaps};
 use crate::ui::{self, Report};
 
-/// Have ZLUDA compile a DLL into a pack for each variant, on all cores
+/// Have ZLUDA compile a DLL into a pack for each variant, for any GPU
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  cargo xtask compile-pack app.dll runtime/zluda/libcuda.so build/packs --switches D4R_ZLUDA_WMMA=1 --variant max-ilp wave64"
+    after_help = "Example:\n  cargo xtask compile-pack app.dll runtime/zluda/libcuda.so build/packs --arch gfx1101 gfx1201 --variant max-ilp wave64 \\\n    --switches D4R_ZLUDA_IGNORE_DENORMAL=1,D4R_ZLUDA_IMPLICIT_MAX_BLOCK=256,D4R_ZLUDA_WMMA=1,D4R_ZLUDA_WMMA_FP8=1"
 )]
 pub struct CompilePack {
     /// The library that holds the CUDA fatbins
@@ -20,46 +26,48 @@ pub struct CompilePack {
     libcuda: Utf8PathBuf,
     /// The folder for the packs: `default`, and one for each variant
     out: Utf8PathBuf,
-    /// The D4R_ZLUDA_* switches of every pack, as KEY=VALUE,KEY=VALUE; the shell's are not used
-    #[arg(long, value_name = "SET", value_parser = common_switches)]
+    /// The D4R_ZLUDA_* switches that the program runs with, as KEY=VALUE,KEY=VALUE [default: the `switches` setting]
+    #[arg(long, value_name = "SET", value_parser = variants::common_switches)]
     switches: Option<Switches>,
-    /// The variants to compile beside `default`
-    #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "NAME", value_parser = variant_names())]
-    variant: Vec<String>,
-    /// How many modules compile at once [default: the number of cores]
+    /// The variants beside `default`: max-ilp, max-memory-clause, iterative-ilp, iterative-minreg,
+    /// iterative-maxocc, wave64, all, or your own as NAME=KEY=VALUE,KEY=VALUE
+    #[arg(long, num_args = 1.., value_name = "NAME")]
+    variant: Vec<Wanted>,
+    /// Compile for these GPUs, into OUT/VARIANT/GFX, with no GPU and no ROCm [default: the GPU that is here]
+    #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "GFX", value_parser = target)]
+    arch: Vec<GpuArch>,
+    /// The clock of those GPUs, from which only `nanosleep` is compiled
+    #[arg(long, value_name = "KHZ", requires = "arch", default_value_t = 2_124_000, value_parser = clap::value_parser!(u32).range(100_000..=100_000_000))]
+    clock_rate: u32,
+    /// Compile the variants only for the modules that these profiles launch
+    #[arg(long, num_args = 1.., value_name = "FILE")]
+    profile: Vec<Utf8PathBuf>,
+    /// Let the packs lack these kernels, which ZLUDA leaves out, or these damaged fatbins
+    #[arg(long, num_args = 1.., value_name = "NAME")]
+    accept_lost: Vec<String>,
+    /// How many modules compile at once [default: as many as cores and memory allow]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
     /// Where compiled modules and logs are kept between runs [default: OUT.cache]
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<Utf8PathBuf>,
     /// The time limit for one module
-    #[arg(long, value_name = "SECONDS", default_value_t = 1800, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 4 * 3600, value_parser = clap::value_parser!(u64).range(1..))]
     timeout: u64,
 }
 
-fn variant_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(VARIANTS.iter().map(|(name, ..)| *name).chain(["default", "all"]))
-}
-
-fn common_switches(text: &str) -> Result<Switches> {
-    let set: Switches = text.parse()?;
-    let is_switch = |key: &String| {
-        key.starts_with(switches::PREFIX)
-            && key.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
-    };
-    ensure!(
-        set.0.keys().all(is_switch),
-        "each key must be in capitals, and start with {}",
-        switches::PREFIX
-    );
-    ensure!(set.without_variant() == set, "choose the scheduler and the wave size with --variant");
-    Ok(set)
+fn target(name: &str) -> Result<GpuArch> {
+    let target = GpuArch::of_device(name.trim())?;
+    if target.is_generic() || target.as_str().len() > 32 {
+        bail!("the runtime wants the GPU's own name, such as gfx1101");
+    }
+    Ok(target)
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Packs {
-    /// Whether `default` has every module, and every variant a pack.
+    /// Whether `default` has every module, every variant a pack, and every module its kernels.
     passed: bool,
     fatbins: usize,
     damaged: Vec<Damage>,
@@ -69,49 +77,49 @@ pub struct Packs {
     compiled: usize,
     reused: usize,
     cache: Utf8PathBuf,
+    /// The clock that `--arch` gave, and the modules that depend on the clock.
+    clock_rate: Option<u32>,
+    need_clock: Vec<FatbinId>,
 }
 
 impl CompilePack {
     #[cfg(not(sqlite))]
-    pub fn run(self) -> Result<Packs> {
+    pub fn run(self, _root: Option<&Utf8Path>) -> Result<Packs> {
         Err(super::needs_sqlite("compile-pack"))
     }
 
     #[cfg(sqlite)]
-    pub fn run(self) -> Result<Packs> {
-        use crate::host::{parallel, paths};
+    pub fn run(self, root: Option<&Utf8Path>) -> Result<Packs> {
+        use crate::host::paths;
         use crate::pack::compile::{self, Compiled, Request};
+        use crate::tune::measurements::launched_kernels;
 
-        let common = self.switches.unwrap_or_default();
-        let mut packs = vec![("default", common.clone())];
-        for (name, key, value) in VARIANTS {
-            if self.variant.iter().any(|asked| asked == name || asked == "all") {
-                let mut switches = common.clone();
-                switches.0.insert(key.into(), value.into());
-                packs.push((name, switches));
-            }
-        }
+        let common = match self.switches {
+            Some(given) => Some(given),
+            None => switches_setting(root)?,
+        };
+        let profiles = self.profile.iter().map(|file| Ok((file.clone(), launched_kernels(file)?)));
         let beside_out = format!("{}.cache", paths::resolve(&self.out)?);
         let request = Request {
+            variants: variants::resolve(common, &self.variant)?,
+            profiles: profiles.collect::<Result<_>>()?,
+            targets: BTreeSet::from_iter(self.arch).into_iter().collect(),
+            clock_rate: self.clock_rate,
             dll: self.dll,
             library: self.libcuda,
             out: self.out,
-            packs,
-            workers: self.jobs.map_or(parallel::cores(), usize::from),
+            accepted: gaps::Accepted(self.accept_lost),
+            workers: self.jobs.map(usize::from),
             cache: paths::resolve(&self.cache_dir.unwrap_or(beside_out.into()))?,
             timeout: std::time::Duration::from_secs(self.timeout),
         };
-        let Compiled { dll, packs, failed, started, reused } = compile::compile(&request)?;
-        let lacking = packs.first().map_or(0, |default| default.missing);
-        if lacking > 0 {
-            ui::error(&format!(
-                "`default` lacks {}, which the runtime cannot load\nmend what their logs name and run again; what has compiled is kept",
-                ui::count(lacking, "module")
-            ));
-        }
+        let Compiled { dll, packs, faults, failed, started, reused } = compile::compile(&request)?;
+        faults.iter().for_each(|fault| ui::error(fault));
         Ok(Packs {
-            passed: lacking == 0 && packs.len() == request.packs.len(),
+            passed: faults.is_empty(),
             fatbins: dll.fatbins.len(),
+            need_clock: dll.needing_clock(),
+            clock_rate: (!request.targets.is_empty()).then_some(request.clock_rate),
             damaged: dll.damaged,
             packs,
             compiled: started - failed.len(),
@@ -122,17 +130,32 @@ impl CompilePack {
     }
 }
 
+fn switches_setting(root: Option<&Utf8Path>) -> Result<Option<Switches>> {
+    let Some(root) = project::find_root(root)? else { return Ok(None) };
+    let text = SettingsFile::read(&root)?.switches;
+    text.as_deref().map(variants::common_switches).transpose().context("the setting `switches`")
+}
+
 impl Report for Packs {
     fn text(&self) -> String {
-        let arch = self.packs.first().map_or("", |pack| pack.arch.as_str());
-        let packs: String = self.packs.iter().map(|pack| format!("\n{pack}")).collect();
-        format!(
-            "{} for {arch}: {} compiled, {} reused, {} failed{packs}",
+        let targets = BTreeSet::from_iter(self.packs.iter().map(|pack| pack.arch.as_str()));
+        let mut lines = vec![format!(
+            "{} for {}: {} compiled, {} reused, {} failed",
             ui::count(self.fatbins, "fatbin"),
+            Vec::from_iter(targets).join(", "),
             self.compiled,
             self.reused,
             self.failed.len()
-        )
+        )];
+        lines.extend(self.packs.iter().map(MadePack::to_string));
+        if let Some(rate) = self.clock_rate.filter(|_| !self.need_clock.is_empty()) {
+            let modules =
+                Vec::from_iter(self.need_clock.iter().map(FatbinId::to_string)).join(", ");
+            lines.push(format!(
+                "`nanosleep` waits as if the clock were {rate} kHz (--clock-rate) in {modules}"
+            ));
+        }
+        lines.join("\n")
     }
 
     fn succeeded(&self) -> bool {

@@ -62,9 +62,13 @@ fn script(part: Part) -> (&'static str, Vec<String>) {
                     "tune-pack {packs}/default --variant{variants} --run BENCHMARK --check BENCHMARK --output looped --report looped.md"
                 ),
             ];
+            let for_targets = demo::can_name_targets().then(|| [
+                format!("compile-pack packs/standin.dll {LIBRARY} release --switches {SWITCHES} --arch gfx1030 gfx1201"),
+                "verify-pack release".into(),
+            ]);
             (
-                "Packs. The code objects are real; the timings are simulated.",
-                make.into_iter().chain(rest).collect(),
+                "Packs. The code objects are real for gfx1101, and relabelled for other GPUs; the timings are simulated.",
+                make.into_iter().chain(rest).chain(for_targets.into_iter().flatten()).collect(),
             )
         }
         Part::Capture => {

@@ -61,8 +61,10 @@ impl MakePack {
     pub fn run(self) -> Result<Made> {
         use crate::pack::MANIFEST;
         use crate::pack::dll::Dll;
-        use crate::pack::make::{self, Selection};
+        use crate::pack::gaps::{self, Accepted};
+        use crate::pack::make::Maker;
         use crate::pack::output::Output;
+        use crate::pack::selection::{self, Selection};
         use crate::pack::zluda_cache::Cache;
 
         let cache = Cache::of_library(&self.cache_db, &self.libcuda)?;
@@ -78,14 +80,19 @@ impl MakePack {
             all_variants: self.all_variants,
         };
         let mut packs = Vec::new();
-        for (variant, folder) in make::select(&cache, &selection, &self.out)? {
+        for (variant, folder) in selection::select(&cache, &selection, &self.out)? {
             let output = Output::new(&folder, &[], &[&self.dll, &self.cache_db, &self.libcuda])?;
             // A trial, so that a refusal comes before the long scan.
             output.stage()?;
-            packs.push((variant, folder, output));
+            packs.push((variant, output));
         }
         let dll = Dll::scan(&self.dll)?;
-        let packs = make::make(&dll, &cache, &packs)?;
+        let library = crate::host::files::sha256(&self.libcuda)?;
+        let maker = Maker { dll: &dll, library, accepted: &Accepted::default() };
+        let packs = maker.make(&cache, &packs)?;
+        for complaint in packs.iter().filter_map(|pack| gaps::complaint(&pack.lost)) {
+            ui::warn(complaint + " of verify-pack");
+        }
         Ok(Made {
             fatbins: dll.fatbins.len(),
             ptx_entries: dll.ptx_count(),

@@ -8,7 +8,7 @@ use crate::formats::digest::FatbinId;
 use crate::host::paths;
 use crate::pack::compatibility::Allowed;
 use crate::pack::merge::{self, Mode};
-use crate::pack::{Pack, choices};
+use crate::pack::{Pack, choices, gaps};
 use crate::ui::{self, Report};
 
 /// Build one pack from a base and its compile variants
@@ -76,6 +76,9 @@ impl MergePack {
                 "like its base, the result lacks {}, which the runtime cannot load",
                 ui::count(missing.len(), "fatbin")
             ));
+        }
+        if let Some(complaint) = gaps::complaint(plan.manifest.lost()) {
+            ui::warn(complaint + " of verify-pack");
         }
         if let Some(all) = &self.all {
             if !plan.lacking.is_empty() {

@@ -109,7 +109,7 @@ impl Cli {
             Task::VerifyRuntime(task) => show(task.run()?, format),
             Task::Patches(task) => show(task.run(root)?, format),
             Task::BuildLlvm(task) => show(task.run(root)?, format),
-            Task::CompilePack(task) => show(task.run()?, format),
+            Task::CompilePack(task) => show(task.run(root)?, format),
             Task::MakePack(task) => show(task.run()?, format),
             Task::TunePack(task) => show(task.run()?, format),
             Task::MergePack(task) => show(task.run()?, format),

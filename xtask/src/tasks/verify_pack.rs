@@ -2,6 +2,7 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use serde::Serialize;
 
+use crate::pack::gaps::Accepted;
 use crate::pack::verify::{self, Verdict};
 use crate::ui::{self, Report};
 
@@ -9,8 +10,11 @@ use crate::ui::{self, Report};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask verify-pack build/tuned")]
 pub struct VerifyPack {
-    /// A pack, or a folder of packs named after their targets
+    /// A pack, a folder of packs named after their targets, or the whole OUT of compile-pack
     pack: Utf8PathBuf,
+    /// Let the packs lack these kernels, which ZLUDA left out, or these damaged fatbins
+    #[arg(long, num_args = 1.., value_name = "NAME")]
+    accept_lost: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -21,7 +25,7 @@ pub struct Verified {
 
 impl VerifyPack {
     pub fn run(self) -> Result<Verified> {
-        let packs = verify::verify(&self.pack)?;
+        let packs = verify::verify(&self.pack, &Accepted(self.accept_lost))?;
         Ok(Verified { passed: packs.iter().all(|pack| pack.findings.is_empty()), packs })
     }
 }
@@ -29,12 +33,12 @@ impl VerifyPack {
 impl Report for Verified {
     fn text(&self) -> String {
         let mut lines = Vec::new();
-        for Verdict { pack, modules, findings } in &self.packs {
+        for Verdict { pack, modules, findings, lost } in &self.packs {
             lines.extend(findings.iter().map(|finding| ui::hanging(finding)));
-            let result = if findings.is_empty() {
-                "ok".into()
-            } else {
-                ui::count(findings.len(), "finding")
+            let result = match (findings.len(), lost.len()) {
+                (0, 0) => "ok".into(),
+                (0, lost) => format!("ok without {}", ui::count(lost, "accepted kernel")),
+                (findings, _) => ui::count(findings, "finding"),
             };
             lines.push(format!("{pack}: {}, {result}", ui::count(*modules, "module")));
         }

@@ -9,7 +9,7 @@ use memchr::memmem::Finder;
 use xshell::{Shell, cmd};
 
 use super::command::UserCommand;
-use crate::formats::switches::Switches;
+use crate::formats::switches::{FP8_NATIVE, Switches};
 use crate::host::files::Scratch;
 use crate::host::process::{self, Ending};
 use crate::host::{env, os, paths};
@@ -67,7 +67,7 @@ impl Bench<'_> {
             .fold(cmd!(sh, "{program} {arguments...}"), |line, name| line.env_remove(name))
             .envs(&header.switches.0)
             // d4r's launcher turns this on unless it is set.
-            .env("D4R_ZLUDA_WMMA_FP8_NATIVE", if header.fp8native { "1" } else { "0" })
+            .env(FP8_NATIVE, if header.fp8native { "1" } else { "0" })
             .env("D4R_CUDA_BACKEND", "microcuda")
             .env("D4R_MICROCUDA_PACK", paths::absolute(pack)?)
             // By itself the bridge times only the first 3,000 launches.

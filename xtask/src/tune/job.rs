@@ -17,6 +17,7 @@ use super::record::{self, Event, Fault, FaultKind, Record};
 use super::session::{Session, Workload};
 use super::trials::{self, Trials};
 use crate::formats::digest::{FatbinId, Sha256};
+use crate::formats::manifest::Manifest;
 use crate::host::files::Scratch;
 use crate::host::stage::StagedFile;
 use crate::host::{os, paths};
@@ -158,13 +159,14 @@ impl Job {
         if (1..trials.workloads.len()).contains(&self.checks.len()) {
             gaps.push("there are fewer checks than workloads, and a module that no check launches is not validated\ngive a --check for each preset, unless one runs them all".into());
         }
-        let earlier = self.output.as_ref().and_then(|output| Pack::open(output).ok());
+        let read = |output| Output::new(output, &[], &[])?.earlier();
+        let earlier = self.output.as_deref().and_then(|output| read(output).ok()?);
         let goes_back = |module: &&ModuleDecision| {
-            let object = |pack: &Pack| pack.manifest.module(module.id).map(|entry| entry.sha256);
+            let object = |pack: &Manifest| pack.module(module.id).map(|entry| entry.sha256);
             module.base_ms.is_none()
                 && !choices.contains_key(&module.id)
                 && earlier.as_ref().is_some_and(|pack| {
-                    pack.manifest.notes.contains_key(&module.id) && object(pack) != object(base)
+                    pack.notes.contains_key(&module.id) && object(pack) != object(&base.manifest)
                 })
         };
         let lost: Vec<_> =

@@ -8,11 +8,11 @@ use serde::Serialize;
 
 use super::estimate::{Estimate, Launches};
 use super::evidence::{KernelTime, Run};
-use crate::formats::manifest::Manifest;
+use crate::formats::manifest::{KernelId, Manifest};
 use crate::formats::profile::{self, EachTiming, Timing};
 use crate::formats::{kernel_name, text};
 use crate::host::{files, interrupt};
-use crate::pack::kernel_index::{KernelId, KernelIndex};
+use crate::pack::kernel_index::KernelIndex;
 use crate::random::Random;
 use crate::ui;
 
@@ -67,6 +67,12 @@ struct Timings {
     always_native: bool,
 }
 
+impl Timings {
+    fn are_any(&self) -> bool {
+        self.totals.is_some() || self.launches.kept() > 0
+    }
+}
+
 impl<'a> Reader<'a> {
     pub fn new(index: &'a KernelIndex, skip: &'a [String]) -> Self {
         for name in skip.iter().filter(|name| index.find(name).is_empty()) {
@@ -92,20 +98,7 @@ impl<'a> Reader<'a> {
 
     /// `pack` is the one that ran.
     pub fn read(&mut self, path: &Utf8Path, pack: &Manifest) -> Result<Run> {
-        let owned = path.to_path_buf();
-        let other_format = || {
-            profile::other_format(
-                &files::read_start(path, 4096).unwrap_or_default(),
-                path.extension(),
-            )
-        };
-        let named = match interrupt::abandoning(move || read_timings(&owned)) {
-            // Another format may well fail to parse before it is found to hold no timings.
-            Err(error) => {
-                bail!("profile `{path}`: {error:#}\n{}", other_format().unwrap_or_default())
-            }
-            Ok(named) => named,
-        };
+        let named = read_or_explain(path)?;
         let native = named.iter().filter(|(_, timings)| timings.always_native);
         let native: BTreeSet<&KernelId> =
             native.flat_map(|(name, _)| self.index.find(name)).collect();
@@ -139,12 +132,6 @@ impl<'a> Reader<'a> {
                 }
             }
         }
-        let usual = "give a d4r log with KERNEL_PROFILE lines, or a kernel trace, stats file or database of rocprof";
-        ensure!(
-            !timed.is_empty(),
-            "profile `{path}` has no timings of translated kernels\n{}",
-            other_format().unwrap_or(usual.into())
-        );
         ensure!(
             matched,
             "profile `{path}` has no timings of the base's kernels; it names {}\nis it of another program, or of memory copies?",
@@ -162,6 +149,33 @@ impl<'a> Reader<'a> {
             times: times.collect(),
         })
     }
+}
+
+/// The names of the kernels that a profile times, less those that hand-written ones replaced.
+pub fn launched_kernels(path: &Utf8Path) -> Result<Vec<String>> {
+    let named = read_or_explain(path)?.into_iter();
+    let launched = named.filter(|(_, timings)| timings.are_any() && !timings.always_native);
+    Ok(launched.map(|(name, _)| name).collect())
+}
+
+/// Fails unless something is timed, and then names the file's format if it is a known one.
+fn read_or_explain(path: &Utf8Path) -> Result<Vec<(String, Timings)>> {
+    let owned = path.to_path_buf();
+    let other_format = || {
+        profile::other_format(&files::read_start(path, 4096).unwrap_or_default(), path.extension())
+    };
+    let named = match interrupt::abandoning(move || read_timings(&owned)) {
+        // Another format may well fail to parse before it is found to hold no timings.
+        Err(error) => bail!("profile `{path}`: {error:#}\n{}", other_format().unwrap_or_default()),
+        Ok(named) => named,
+    };
+    let usual = "give a d4r log with KERNEL_PROFILE lines, or a kernel trace, stats file or database of rocprof";
+    ensure!(
+        named.iter().any(|(_, timings)| timings.are_any()),
+        "profile `{path}` has no timings of translated kernels\n{}",
+        other_format().unwrap_or(usual.into())
+    );
+    Ok(named)
 }
 
 /// From ROCm 7 on, rocprofv3 writes a SQLite file unless it is asked for CSV.

@@ -13,7 +13,7 @@ pub mod decision;
 mod estimate;
 pub mod evidence;
 pub mod job;
-mod measurements;
+pub mod measurements;
 mod model;
 mod pins;
 pub mod record;

@@ -53,7 +53,10 @@ fn gives_the_same_packs_for_any_number_of_workers_and_compiles_nothing_twice() {
             .parse::<u32>()
             .unwrap()
     };
-    assert!(s.logged().iter().map(ptx_bytes).is_sorted_by(|a, b| a >= b));
+    // The probe is the smallest. Then the big ones go first.
+    let mut sizes = Vec::from_iter(s.logged().iter().map(ptx_bytes));
+    sizes.rotate_left(1);
+    assert!(sizes.is_sorted_by(|a, b| a >= b));
     compile(&s, "four --jobs 4 --variant wave64,max-ilp").run().ok();
     assert_eq!(s.tree("four"), s.tree("one"));
     assert!(!s.exists("user-cache"));
@@ -64,7 +67,10 @@ fn gives_the_same_packs_for_any_number_of_workers_and_compiles_nothing_twice() {
         .says(&["10 compiled, 20 reused"]);
     s.run("merge-pack one/default merged --all one/max-memory-clause").ok();
     s.run("verify-pack merged").ok();
-    compile(&s, "one").env("PRETENDED_GPU", "gfx1201").run().ok().says(&["10 compiled, 0 reused"]);
+    // Its fingerprint changes, but not its content.
+    s.set_mtime("zluda.so", std::time::SystemTime::UNIX_EPOCH);
+    compile(&s, "one").run().ok().says(&["0 compiled, 10 reused"]);
+    s.run("merge-pack one/default merged --all four/max-ilp").ok();
     s.write("zluda.so", [s.bytes("zluda.so"), vec![0]].concat());
     compile(&s, "one").run().ok().says(&["10 compiled, 0 reused"]);
 }
@@ -98,7 +104,8 @@ fn continues_after_a_kill() {
     wait_until("it hangs", || s.logged().contains(&BLUR.into()));
     let _ = (killed.kill(), killed.wait());
     compile(&s, "out").run().ok();
-    assert_eq!(s.logged().len(), 11);
+    // The one that hung and the probe were started twice.
+    assert_eq!(s.logged().len(), 12);
     s.run("verify-pack out/default").ok();
 
     let is_blurs = |name: &String| name.contains(BLUR) && name.ends_with("zluda2.db");

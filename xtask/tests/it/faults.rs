@@ -125,7 +125,7 @@ fn survives_kills_and_races(Task { s, command, check, kills }: Task) {
         check(&s);
     }
     assert!(
-        !s.tree("build").keys().any(|name| name.starts_with(".out.")),
+        !s.tree("build").keys().any(|name| name.starts_with(".out.xtask")),
         "the next run clears what was left"
     );
 }

@@ -59,8 +59,10 @@ pub mod with_sqlite {
             .says(&["9 modules, 1 empty, 1 fatbin had no object -> out/wave64"]);
         for variant in VARIANTS {
             let made = format!("out/{variant}");
+            let library = format!("# library sha256 {}\n", sha256(s.bytes("libcuda.so")));
+            assert!(s.read(&manifest(&made)).contains(&library));
             let without_title =
-                |pack| s.read(&manifest(pack)).split_once('\n').unwrap().1.to_string();
+                |pack| s.read(&manifest(pack)).split_once('\n').unwrap().1.replace(&library, "");
             assert_eq!(without_title(&made), without_title(variant));
             assert_eq!(s.tree(&format!("{made}/modules")), s.tree(&format!("{variant}/modules")));
         }
@@ -185,6 +187,34 @@ pub mod with_sqlite {
         s.write("standin.dll", fatbin("cuda13-tiny"));
         s.run(&format!("{MAKE} out")).fails(&["none of the DLL's"]);
         s.run("verify-pack out").ok();
+    }
+
+    #[test]
+    fn a_lost_kernel_is_recorded_and_another_clock_splits_no_pack() {
+        let s = Sandbox::packs();
+        s.replace_object("default", BLUR, |bytes| *bytes = s.bytes(object("default", MIX)));
+        let other_clock =
+            "UPDATE modules SET backend_key = replace(backend_key, '2171', '9') WHERE id < 4";
+        cache(&s, &["default"]).execute_batch(other_clock).unwrap();
+        let lost = format!("blur in {BLUR}");
+        s.run(&format!("{MAKE} out")).ok().says(&[&lost, "10 modules", "1 kernel lost"]);
+        s.run("verify-pack out").fails(&[&lost]);
+    }
+
+    #[test]
+    fn a_replaced_pack_is_kept_only_if_the_cache_has_lost_one_of_its_objects() {
+        let s = Sandbox::packs();
+        let cache = cache(&s, &["default", "max-ilp"]);
+        let make = |pack: &str| {
+            s.run(&format!("{MAKE} out --switches {}", &s.lines(pack, "switches")[0][9..])).ok()
+        };
+        for pack in ["default", "max-ilp"] {
+            assert!(!make(pack).stderr.contains("kept"));
+        }
+        cache
+            .execute("DELETE FROM modules WHERE binary = ?", [s.bytes(object("max-ilp", BLUR))])
+            .unwrap();
+        make("default").says(&["is kept as", ".out.old-1"]);
     }
 
     #[test]

@@ -44,7 +44,7 @@ fn refuses_a_variant_that_differs_and_names_how() {
             "switches D4R_ZLUDA_FAST_MATH=1,",
             &["D4R_ZLUDA_FAST_MATH=1", "--allow D4R_ZLUDA_FAST_MATH"],
         ),
-        ("2171000", "2000000", &["clock_rate=2000000", "--allow clock_rate"]),
+        ("debug\":false", "debug\":true", &["is_debug=true", "--allow is_debug"]),
         (" 432 ", " 440 ", &[BLUR, "440"]),
         (" 855 ", " 856 ", &[BLUR, "PTX"]),
         ("module 94812e50fbc626d4 432", "empty 94812e50fbc626d4 432", &[BLUR, "`empty`"]),
@@ -306,6 +306,21 @@ fn a_dry_run_writes_nothing() {
 }
 
 #[test]
+fn a_dry_run_reads_the_earlier_output_under_its_lock() {
+    let s = Sandbox::packs();
+    s.write("out/half-written", "");
+    let lock = std::fs::File::create(s.path(".out.xtask-lock")).unwrap();
+    lock.lock().unwrap();
+    let mut dry_run = s.xtask("merge-pack default out --dry-run").start();
+    let mut said = [0; 7];
+    std::io::Read::read_exact(dry_run.stderr.as_mut().unwrap(), &mut said).unwrap();
+    assert_eq!(&said, b"waiting");
+    s.remove("out/half-written");
+    drop(lock);
+    Outcome::of(dry_run).ok();
+}
+
+#[test]
 fn the_next_run_recovers_from_an_interruption_at_each_step() {
     // While staging; between the two renames of a swap in two steps; before the old pack is deleted.
     for left in [
@@ -346,16 +361,21 @@ fn a_variant_named_as_the_output_is_set_aside_and_a_stray_object_is_refused() {
     let variant = s.tree("max-ilp");
     s.run("merge-pack default max-ilp").ok().says(&["is kept as", ".max-ilp.old-1"]);
     assert_eq!(s.tree(".max-ilp.old-1"), variant);
-    for all in ["wave64", "max-memory-clause"] {
-        assert_eq!(
-            s.run(&format!("merge-pack default max-ilp --all {all}"))
-                .ok()
-                .stderr
-                .matches("is kept as")
-                .count(),
-            0
-        );
+    let keeps = |arguments: &str| {
+        s.run(&format!("merge-pack default max-ilp {arguments}")).ok().stderr.contains("is kept as")
+    };
+    assert!(!keeps("--all wave64"));
+    s.choose(&[(BLUR, "wave64")]);
+    assert!(!keeps("--choose choices.json"));
+    // Its one object from wave64 is in no input now. An equal pack is kept only once.
+    for _ in 0..2 {
+        assert!(keeps("") && !keeps("--choose choices.json"));
     }
+    assert!(s.exists(".max-ilp.old-2") && !s.exists(".max-ilp.old-3"));
+    // An input has it only if its copy is sound.
+    s.write(&object("wave64", BLUR), "damaged");
+    s.choose(&[(MIX, "wave64")]);
+    assert!(keeps("--choose choices.json"));
     for folder in ["max-ilp", "dump"] {
         s.write(&object(folder, "0123456789abcdef"), "mine");
         s.refuses(&format!("merge-pack default {folder}"), &["0123456789abcdef.co"]);

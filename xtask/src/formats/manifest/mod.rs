@@ -3,7 +3,8 @@
 //! Its *header* says what the pack is for: the DLL, the GPU and the compile switches. Each *entry*
 //! is for one fatbin of that DLL, and names the *module* that was compiled from it; a fatbin without
 //! PTX has an `empty` entry. A *note* is a comment of ours, `# variant ID SWITCHES`, on a module
-//! that a merge took from a pack with other switches.
+//! that a merge took from a pack with other switches. `# lost ID KERNEL [accepted]` is another, for a
+//! kernel that a module's PTX has and its object lacks.
 
 mod parse;
 
@@ -24,6 +25,8 @@ pub use parse::{Finding, Parsed, parse};
 
 /// The runtime reads 1023 bytes at a time and takes the rest of a line for a new one.
 const LONGEST_LINE: usize = 1022;
+/// So much of a lost kernel's name fits into its line.
+const LONGEST_NAME: usize = 980;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
@@ -33,12 +36,36 @@ pub struct Manifest {
     pub notes: BTreeMap<FatbinId, Switches>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct KernelId {
+    pub module: FatbinId,
+    /// As in the code object: mangled, for C++.
+    pub symbol: String,
+}
+
+impl fmt::Display for KernelId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", self.symbol, self.module)
+    }
+}
+
+/// A kernel that ZLUDA left out of its module. A program fails when it looks that up.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Lost {
+    #[serde(flatten)]
+    pub kernel: KernelId,
+    /// Whether the user has said that the pack may lack it.
+    pub accepted: bool,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Header {
     /// Every line that is no entry, in order, so that a merge keeps titles and comments.
     pub lines: Vec<HeaderLine>,
     pub dll: Option<String>,
     pub zluda: Option<String>,
+    /// The digest of ZLUDA's library. Packs from elsewhere do not state it.
+    pub library: Option<Sha256>,
     pub attributes: Map<String, Value>,
     pub arch: GpuArch,
     pub switches: Switches,
@@ -55,6 +82,7 @@ pub enum HeaderLine {
     Text(String),
     /// The place of a module's `# variant` note.
     Note(FatbinId),
+    Lost(Lost),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -133,6 +161,13 @@ impl Manifest {
         self.notes.get(&id).unwrap_or(&self.header.switches)
     }
 
+    pub fn lost(&self) -> impl Iterator<Item = &Lost> {
+        self.header.lines.iter().filter_map(|line| match line {
+            HeaderLine::Lost(lost) => Some(lost),
+            _ => None,
+        })
+    }
+
     /// The text of the file, unless the runtime would misread a line of it.
     pub fn render(&self) -> Result<String> {
         let mut text = String::new();
@@ -140,6 +175,10 @@ impl Manifest {
             match line {
                 HeaderLine::Text(line) => writeln!(text, "{line}")?,
                 HeaderLine::Note(id) => writeln!(text, "# variant {id} {}", self.switches_of(*id))?,
+                HeaderLine::Lost(Lost { kernel: KernelId { module, symbol }, accepted }) => {
+                    let mark = if *accepted { " accepted" } else { "" };
+                    writeln!(text, "# lost {module} {symbol:.LONGEST_NAME$}{mark}")?
+                }
             }
         }
         for entry in self.entries.values() {

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
-use super::{Entry, Header, HeaderLine, Manifest, Module, check_length};
+use super::{
+    Entry, Header, HeaderLine, KernelId, LONGEST_NAME, Lost, Manifest, Module, check_length,
+};
 use crate::formats::code_object::GpuArch;
-use crate::formats::digest::{FatbinId, Identity};
+use crate::formats::digest::{FatbinId, Identity, Sha256};
 use crate::formats::switches::Switches;
 use crate::formats::text::excerpt;
 
@@ -53,6 +55,7 @@ struct Parser {
     lines: Vec<HeaderLine>,
     dll: Field<String>,
     zluda: Field<String>,
+    library: Field<Sha256>,
     attributes: Field<Map<String, Value>>,
     arch: Field<GpuArch>,
     switches: Field<Switches>,
@@ -146,6 +149,17 @@ impl Parser {
             ("dll", ("sha256", digest)) => {
                 set(&mut self.dll, digest.to_ascii_lowercase(), self.line)?
             }
+            ("library", ("sha256", digest)) => set(&mut self.library, digest.parse()?, self.line)?,
+            ("lost", (id, rest)) if id.len() == 16 => {
+                if let (Ok(module), (symbol, mark @ ("" | "accepted"))) =
+                    (id.parse(), first_word(rest))
+                    && (1..=LONGEST_NAME).contains(&symbol.len())
+                {
+                    let kernel = KernelId { module, symbol: symbol.into() };
+                    self.lines.push(HeaderLine::Lost(Lost { kernel, accepted: !mark.is_empty() }));
+                    return Ok(());
+                }
+            }
             // A title may start with the same words, but goes on in prose.
             ("zluda", (_, rest)) if rest.is_empty() || value.contains('+') => {
                 set(&mut self.zluda, value.into(), self.line)?
@@ -220,7 +234,7 @@ impl Parser {
         self.notes.retain(|id, _| entries.get(id).is_some_and(|entry| entry.module.is_some()));
         let lines = self.lines.into_iter().enumerate().filter(|(place, line)| match line {
             HeaderLine::Note(id) => self.notes.get(id).is_some_and(|(_, last)| last == place),
-            HeaderLine::Text(_) => true,
+            HeaderLine::Text(_) | HeaderLine::Lost(_) => true,
         });
         let lines = lines.map(|(_, line)| line).collect();
         let manifest = self.arch.map(|(arch, _)| Manifest {
@@ -228,6 +242,7 @@ impl Parser {
                 lines,
                 dll: self.dll.map(|field| field.0),
                 zluda: self.zluda.map(|field| field.0),
+                library: self.library.map(|field| field.0),
                 attributes: self.attributes.unwrap_or_default().0,
                 arch,
                 switches: self.switches.unwrap_or_default().0,
