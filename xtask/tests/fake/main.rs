@@ -1,6 +1,8 @@
 //! Stands in for other programs in the tests. Its file's name says which.
 
 mod relay;
+#[cfg(sqlite)]
+mod zluda;
 
 use std::ffi::{CString, c_char, c_void};
 use std::fs::{self, File};
@@ -26,6 +28,8 @@ fn main() {
         ("load", [library]) => load(library),
         ("builder", [name, source, folder, ..]) => builder(name, source, folder),
         ("benchmark", kernels) => benchmark(kernels),
+        #[cfg(sqlite)]
+        ("zluda", [target, clock, versions]) => zluda::compile(target, clock, versions),
         ("check", _) => check(),
         ("always-passes", _) => {}
         _ => panic!("{name} was called with {arguments:?}"),

@@ -14,6 +14,10 @@ mod capture_runtime;
 mod compile_module;
 #[cfg(sqlite)]
 mod compile_pack;
+#[cfg(sqlite)]
+mod compile_pack_oracle;
+#[cfg(sqlite)]
+mod compile_pack_targets;
 mod faults;
 mod inspect_pack;
 mod layers;

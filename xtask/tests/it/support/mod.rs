@@ -2,6 +2,8 @@
 
 pub mod capture;
 pub mod modules;
+#[cfg(sqlite)]
+pub mod on_hip;
 pub mod packs;
 pub mod patches;
 
