@@ -11,27 +11,33 @@ use crate::measure::{Bench, Contender, Figures, at_most, left_out, ratio, row, s
 
 const OBJECT: &[u8] = include_bytes!("../../samples/packs/default/modules/94812e50fbc626d4.co");
 
-/// The stand-in library does a third of a second of work for each module.
+/// The stand-in library works for over a second on each module. Without that work, what is left is ours.
 pub fn compile(bench: &Bench) -> Result<()> {
     let demo = bench.demo("packs")?;
-    let with_workers = |workers: usize| {
+    let own = "a=D4R_ZLUDA_A=1 b=D4R_ZLUDA_B=1 c=D4R_ZLUDA_C=1";
+    let run = |workers: usize, work: &str| {
         let out = format!("out-{workers}");
         for folder in [out.clone(), format!("{out}.cache")] {
             bench.shell.remove_path(demo.join(folder))?;
         }
         let mut command = bench.xtask(&format!(
-            "compile-pack packs/standin.dll libcuda.so {out} --variant max-ilp --jobs {workers}"
+            "compile-pack packs/standin.dll libcuda.so {out} --arch gfx1101 --variant max-ilp max-memory-clause {own} --jobs {workers}"
         ));
-        command.current_dir(&demo).env("STANDIN_WORK", "250");
+        command.current_dir(&demo).env("STANDIN_WORK", work);
         Ok(command)
     };
-    let figures = bench.compare(3, &[&|_| with_workers(1), &|_| with_workers(2)])?;
+    let figures = bench.compare(1, &[&|_| run(1, "900"), &|_| run(2, "900"), &|_| run(1, "0")])?;
     bench.time(bench.command("diff", &format!("-r {demo}/out-1 {demo}/out-2")))?;
-    row("compile-pack, 20 modules, one worker", figures[0], &[]);
+    row("compile-pack, 60 jobs, one worker", figures[0], &[]);
     row(
         "  two workers, the same packs",
         figures[1],
-        &[ratio(figures[1], figures[0], "one worker", 0.555)],
+        &[ratio(figures[1], figures[0], "one worker", 0.526)],
+    );
+    row(
+        "  one worker, with no work in the jobs",
+        figures[2],
+        &[ratio(figures[2], figures[0], "the run", 0.02)],
     );
     Ok(())
 }
