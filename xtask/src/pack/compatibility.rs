@@ -88,6 +88,16 @@ pub fn check_header(base: &Pack, variant: &Pack, allowed: &Allowed) -> Result<()
         problems.push("make both packs from one DLL with one ZLUDA build, for one GPU".into());
     }
     problems.extend(allowed.switch_differences(&ours.switches, &theirs.switches));
+    for (key, digest) in &ours.contents {
+        if theirs.contents.get(key).is_some_and(|own| own != digest)
+            && !allowed.0.contains(&setting(key))
+        {
+            problems.push(format!(
+                "what {key} names had other content for the base, which can change results\n\
+                 compile both with the same files, or if its output is bit-exact, pass --allow {key}"
+            ));
+        }
+    }
     let attributes = |pack: &Pack| pack.manifest.header.attributes.clone().into_iter().collect();
     problems
         .extend(allowed.differences::<serde_json::Value>(&attributes(base), &attributes(variant)));

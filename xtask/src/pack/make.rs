@@ -157,6 +157,12 @@ fn lost_kernels(module: FatbinId, object: &Object<'_>) -> Vec<Lost> {
 }
 
 impl Ready<'_> {
+    /// Notes what the files were that its switches name.
+    pub fn state_contents(&mut self, digests: BTreeMap<String, Sha256>) {
+        let lines = digests.iter().map(|(key, digest)| format!("# content {key} {digest}"));
+        self.manifest.header.lines.extend(lines.map(HeaderLine::Text));
+    }
+
     pub fn publish(self, is_at_hand: IsAtHand<'_>) -> Result<MadePack> {
         // A new pack has its entries sorted as text, so `empty` ones come first.
         let text = self.manifest.render()?;

@@ -101,6 +101,13 @@ fn a_clock_that_wavers_voids_nothing_and_an_input_that_changes_voids_the_run() {
         .fails(&["`extra.bc` has changed while"]);
     s.write("extra.bc", "first");
     s.compile_pack(command).run().ok().says(&["2 compiled, 2 reused"]);
+
+    s.copy("new/default/gfx1101", "earlier");
+    s.write("extra.bc", "second");
+    s.compile_pack(command).run().ok();
+    let merge = "merge-pack earlier merged --all new/default/gfx1101";
+    s.refuses(merge, &["what D4R_ZLUDA_EXTRA_BC names had other content"]);
+    s.run(&format!("{merge} --allow D4R_ZLUDA_EXTRA_BC")).ok();
 }
 
 #[test]

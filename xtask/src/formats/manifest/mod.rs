@@ -66,6 +66,8 @@ pub struct Header {
     pub zluda: Option<String>,
     /// The digest of ZLUDA's library. Packs from elsewhere do not state it.
     pub library: Option<Sha256>,
+    /// For each switch that names files, their digest. Only `compile-pack` states these.
+    pub contents: BTreeMap<String, Sha256>,
     pub attributes: Map<String, Value>,
     pub arch: GpuArch,
     pub switches: Switches,

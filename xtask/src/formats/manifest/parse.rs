@@ -56,6 +56,7 @@ struct Parser {
     dll: Field<String>,
     zluda: Field<String>,
     library: Field<Sha256>,
+    contents: BTreeMap<String, Sha256>,
     attributes: Field<Map<String, Value>>,
     arch: Field<GpuArch>,
     switches: Field<Switches>,
@@ -150,6 +151,9 @@ impl Parser {
                 set(&mut self.dll, digest.to_ascii_lowercase(), self.line)?
             }
             ("library", ("sha256", digest)) => set(&mut self.library, digest.parse()?, self.line)?,
+            ("content", (key, digest)) => {
+                self.contents.extend(digest.parse().map(|digest| (key.into(), digest)))
+            }
             ("lost", (id, rest)) if id.len() == 16 => {
                 if let (Ok(module), (symbol, mark @ ("" | "accepted"))) =
                     (id.parse(), first_word(rest))
@@ -243,6 +247,7 @@ impl Parser {
                 dll: self.dll.map(|field| field.0),
                 zluda: self.zluda.map(|field| field.0),
                 library: self.library.map(|field| field.0),
+                contents: self.contents,
                 attributes: self.attributes.unwrap_or_default().0,
                 arch,
                 switches: self.switches.unwrap_or_default().0,

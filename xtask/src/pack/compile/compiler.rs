@@ -26,7 +26,7 @@ const RECEIPT: &str = "receipt.json";
 pub struct Compiler<'a> {
     pub launcher: Launcher,
     pub store: &'a Store,
-    contents: &'a Contents,
+    pub contents: &'a Contents,
     /// How the probe was compiled, and with which libraries.
     pub probed: Variant,
     loaded: BTreeSet<Utf8PathBuf>,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::formats::digest::Sha256;
@@ -46,24 +46,34 @@ impl Contents {
         Ok(digest)
     }
 
-    /// The files that a switch names, as `D4R_ZLUDA_EXTRA_BC` does, and those in a folder that it names.
-    pub fn named_by(&self, switches: &Switches) -> Result<Digests> {
-        let mut named = Vec::new();
+    /// For each switch that names files or a folder, as `D4R_ZLUDA_EXTRA_BC` does, a digest of them.
+    pub fn named_by(&self, switches: &Switches) -> Result<BTreeMap<String, Sha256>> {
+        let mut digests = BTreeMap::new();
         for (key, value) in switches.clone().compared().0 {
-            let listed = std::env::split_paths(&value).filter_map(|path| path.try_into().ok());
-            let mut paths = Vec::from_iter(listed.chain([Utf8PathBuf::from(&value)]));
-            while let Some(path) = paths.pop() {
-                if path.is_dir() {
-                    paths.extend(files::list(&path)?.into_iter().map(|entry| entry.path));
-                } else if path.is_file() {
-                    named.push(path);
-                }
-                ensure!(
-                    paths.len() + named.len() <= MOST_NAMED_FILES,
-                    "{key} names more than the limit of {MOST_NAMED_FILES} files\nname a folder that holds only what ZLUDA reads"
-                );
+            let named = files_in(&value).with_context(|| key.clone())?;
+            if !named.is_empty() {
+                digests.insert(key, Sha256::of_value(&self.of(&named)?)?);
             }
         }
-        self.of(&named)
+        Ok(digests)
     }
+}
+
+/// The files that a value may stand for, as one path or as a list of them.
+fn files_in(value: &str) -> Result<Vec<Utf8PathBuf>> {
+    let listed = std::env::split_paths(value).filter_map(|path| path.try_into().ok());
+    let mut paths = Vec::from_iter(listed.chain([Utf8PathBuf::from(value)]));
+    let mut named = Vec::new();
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(files::list(&path)?.into_iter().map(|entry| entry.path));
+        } else if path.is_file() {
+            named.push(path);
+        }
+        ensure!(
+            paths.len() + named.len() <= MOST_NAMED_FILES,
+            "it names more than the limit of {MOST_NAMED_FILES} files\nname a folder that holds only what ZLUDA reads"
+        );
+    }
+    Ok(named)
 }

@@ -263,7 +263,7 @@ impl<'a> Planned<'a> {
         // A copy of the library, or another clock, may have compiled some. The header is today's.
         let variant = first.variant.signed_like(&compiler.probed.compilation);
         let attributes = variant.compilation.attributes_but_clock();
-        let staged = maker.stage(&variant, self.output, &|fatbin| {
+        let mut staged = maker.stage(&variant, self.output, &|fatbin| {
             let is_wanted = self.fatbins.contains_key(&fatbin.identity.fnv);
             let Some(row) = compiler.stored(set, fatbin)?.filter(|_| is_wanted) else {
                 return Ok(None);
@@ -276,6 +276,7 @@ impl<'a> Planned<'a> {
             );
             Ok(Some(row.object))
         })?;
+        staged.state_contents(compiler.contents.named_by(self.switches)?);
         Ok(Some(staged))
     }
 }
