@@ -10,7 +10,7 @@ use std::str::FromStr;
 use anyhow::{Result, bail, ensure};
 
 pub const PREFIX: &str = "D4R_ZLUDA_";
-const SCHED_STRATEGY: &str = "D4R_ZLUDA_SCHED_STRATEGY";
+pub const SCHED_STRATEGY: &str = "D4R_ZLUDA_SCHED_STRATEGY";
 const WAVE64: &str = "D4R_ZLUDA_WAVE64";
 pub const FP8_NATIVE: &str = "D4R_ZLUDA_WMMA_FP8_NATIVE";
 
@@ -47,22 +47,6 @@ impl Switches {
         let mut rest = self.clone();
         rest.0.retain(|key, _| VARIANTS.iter().all(|(_, own, _)| own != key));
         rest
-    }
-
-    /// Refuses what ZLUDA would pass over in silence.
-    pub fn check_spelling(&self) -> Result<()> {
-        let plain = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
-        ensure!(
-            self.0.keys().all(|key| key.starts_with(PREFIX) && key.chars().all(plain)),
-            "each key must be in capitals, and start with {PREFIX}"
-        );
-        Ok(())
-    }
-
-    /// The scheduler, unless it is one of `VARIANTS`.
-    pub fn unknown_strategy(&self) -> Option<&String> {
-        let is_known = |name: &&String| VARIANTS.iter().any(|(own, ..)| own == name);
-        self.0.get(SCHED_STRATEGY).filter(|name| !name.is_empty() && !is_known(name))
     }
 
     pub fn is_on(&self, key: &str) -> bool {

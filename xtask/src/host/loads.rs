@@ -26,7 +26,7 @@ pub fn list(folder: &Utf8Path) -> Result<()> {
     Ok(fs_err::write(folder.join(LISTED), String::from_iter(lines))?)
 }
 
-/// `None` unless the child got as far as to call [`list`].
+/// By the names under which they were opened. `None` unless the child got as far as to call [`list`].
 pub fn read(folder: &Utf8Path) -> Result<Option<BTreeSet<Utf8PathBuf>>> {
     if !folder.join(LISTED).exists() {
         return Ok(None);
@@ -35,7 +35,7 @@ pub fn read(folder: &Utf8Path) -> Result<Option<BTreeSet<Utf8PathBuf>>> {
     for file in files::list(folder)? {
         let text = files::read_text(&file.path, 64 * files::MIB)?;
         for (_, path) in text.lines().filter_map(|line| line.split_once(LOADED)) {
-            libraries.insert(paths::canonical(path.into()).unwrap_or(path.into()));
+            libraries.insert(paths::absolute(path.into())?);
         }
     }
     Ok(Some(libraries))

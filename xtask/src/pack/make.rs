@@ -70,7 +70,9 @@ impl Maker<'_> {
         let (mut missing, mut lost, mut seen) = (BTreeMap::new(), Vec::new(), HashMap::new());
         for Damage { offset, .. } in &self.dll.damaged {
             let line = gaps::damage_at(*offset);
-            if !self.accepted.has_damage(&line) {
+            if self.accepted.has_damage(&line) {
+                manifest.header.lines.push(HeaderLine::Text(format!("# accepted {line}")));
+            } else {
                 missing.insert(*offset, line);
             }
         }

@@ -13,6 +13,7 @@ use super::{MANIFEST, MISSING, MODULES, Pack};
 use crate::formats::digest::{FatbinId, Sha256};
 use crate::formats::manifest::Manifest;
 use crate::host::stage::{self, Stage};
+use crate::host::stamp::Stamp;
 use crate::host::{files, numbered, paths};
 use crate::ui;
 
@@ -200,11 +201,18 @@ impl StagedPack<'_> {
         let new = super::read_manifest(self.folder())?.manifest;
         let staying: HashSet<Sha256> =
             new.iter().flat_map(Manifest::modules).map(|(_, module)| module.sha256).collect();
-        let replaced = old.modules().filter(|(_, module)| !staying.contains(&module.sha256));
-        let present = replaced.filter_map(|(id, module)| {
-            let file = super::object_path(&self.output.place, module).metadata().ok()?;
-            Some(OldObject { id, sha256: module.sha256, bytes: file.len() })
-        });
-        Ok(present.collect())
+        // The manifest is written last. A file that has changed since may not be what it says.
+        let written = Stamp::read(&self.output.place.join(MANIFEST)).map_or(0, |own| own.changed);
+        let mut replaced = Vec::new();
+        for (id, module) in old.modules() {
+            let file = super::object_path(&self.output.place, module);
+            let Some(stamp) = Stamp::read(&file) else { continue };
+            let sha256 =
+                if stamp.changed < written { module.sha256 } else { files::sha256(&file)? };
+            if !staying.contains(&sha256) {
+                replaced.push(OldObject { id, sha256, bytes: stamp.size });
+            }
+        }
+        Ok(replaced)
     }
 }

@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::DEFAULT;
 use crate::formats::manifest;
-use crate::formats::switches::{FP8_NATIVE, Switches, VARIANTS};
+use crate::formats::switches::{FP8_NATIVE, PREFIX, SCHED_STRATEGY, Switches, VARIANTS};
 use crate::host::{env, os};
 
 const ALL: &str = "all";
@@ -58,18 +58,24 @@ fn own_variant(name: &str, switches: &str) -> Result<(String, Switches)> {
         !is_taken && !lower.starts_with("gfx"),
         "the name `{name}` has a meaning already; take another"
     );
-    let switches: Switches = switches.parse()?;
+    let switches = parse_switches(switches)?;
     ensure!(!switches.0.is_empty(), "write NAME=KEY=VALUE");
-    switches.check_spelling()?;
     Ok((name.into(), switches))
 }
 
-/// Reads the switches of every pack.
-pub fn common_switches(text: &str) -> Result<Switches> {
+/// Refuses what ZLUDA would pass over in silence.
+pub fn parse_switches(text: &str) -> Result<Switches> {
     let switches: Switches = text.parse()?;
-    switches.check_spelling()?;
-    if let Some(name) = switches.unknown_strategy() {
-        bail!("ZLUDA knows no scheduler `{name}`; choose one with --variant");
+    let plain = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
+    ensure!(
+        switches.0.keys().all(|key| key.starts_with(PREFIX) && key.chars().all(plain)),
+        "each key must be in capitals, and start with {PREFIX}"
+    );
+    if let Some(name) = switches.0.get(SCHED_STRATEGY).filter(|name| !name.is_empty()) {
+        ensure!(
+            VARIANTS.iter().any(|(_, key, value)| (*key, *value) == (SCHED_STRATEGY, name)),
+            "ZLUDA knows no scheduler `{name}`; --variant lists those that it knows"
+        );
     }
     Ok(switches)
 }

@@ -32,28 +32,52 @@ struct Found {
     looked_up_as: Option<String>,
     /// A variant may lack modules, since it is only merged from.
     is_variant: bool,
+    /// Within an OUT: a variant's `default`, or for a `default` that of the first target.
+    peer: Option<Utf8PathBuf>,
 }
 
 /// Verifies a pack, a folder of per-target packs, or a folder of either that has a `default`.
 pub fn verify(folder: &Utf8Path, accepted: &Accepted) -> Result<Vec<Verdict>> {
-    let default = folder.join(DEFAULT);
-    let mut packs = Vec::new();
-    if is_pack(folder) || !default.is_dir() {
-        packs = packs_in(folder)?;
-    } else {
-        for entry in visible_folders(folder)? {
-            for mut pack in packs_in(&entry.path)? {
-                let base = default.join(pack.looked_up_as.as_deref().unwrap_or(""));
-                pack.is_variant = entry.name != DEFAULT && is_pack(&base);
-                packs.push(pack);
-            }
-        }
-    }
+    let is_out = !is_pack(folder) && folder.join(DEFAULT).is_dir();
+    let packs = if is_out { packs_in_out(folder)? } else { packs_in(folder)? };
     ensure!(
         !packs.is_empty(),
         "`{folder}` is not a pack: neither it nor a folder in it holds {MANIFEST}"
     );
     packs.iter().map(|pack| verify_one(pack, accepted)).collect()
+}
+
+fn packs_in_out(out: &Utf8Path) -> Result<Vec<Found>> {
+    let default = out.join(DEFAULT);
+    let mut packs = packs_in(&default)?;
+    let first = packs.first().map(|pack| pack.folder.clone());
+    packs.iter_mut().skip(1).for_each(|pack| pack.peer = first.clone());
+    for entry in visible_folders(out)?.iter().filter(|entry| entry.name != DEFAULT) {
+        for pack in packs_in(&entry.path)? {
+            let base =
+                pack.looked_up_as.as_ref().map_or(default.clone(), |name| default.join(name));
+            packs.push(Found { is_variant: true, peer: Some(base), ..pack });
+        }
+    }
+    Ok(packs)
+}
+
+/// Why a pack does not belong with the others of its OUT, as one that an earlier run has left does not.
+fn misfit(pack: &Found, header: &Header) -> Option<String> {
+    let peer = pack.peer.as_ref()?;
+    if !is_pack(peer) {
+        return Some(format!("there is no pack `{peer}` to merge it into; compile that too"));
+    }
+    let theirs = super::read_manifest(peer).ok()?.manifest?.header;
+    let libraries = header.library.zip(theirs.library).filter(|_| pack.is_variant);
+    let other = match libraries {
+        _ if header.dll != theirs.dll => "DLL",
+        Some((own, base)) if own != base => "ZLUDA library",
+        _ => return None,
+    };
+    Some(format!(
+        "it is from another {other} than `{peer}`; compile the older one again, or remove it"
+    ))
 }
 
 fn is_pack(folder: &Utf8Path) -> bool {
@@ -68,7 +92,8 @@ fn visible_folders(folder: &Utf8Path) -> Result<Vec<files::DirEntry>> {
 
 /// What the runtime may load when it is pointed at `folder`.
 fn packs_in(folder: &Utf8Path) -> Result<Vec<Found>> {
-    let found = |folder, looked_up_as| Found { folder, looked_up_as, is_variant: false };
+    let found =
+        |folder, looked_up_as| Found { folder, looked_up_as, is_variant: false, peer: None };
     if is_pack(folder) || folder.join(MODULES).is_dir() {
         return Ok(vec![found(folder.into(), None)]);
     }
@@ -103,7 +128,8 @@ fn verify_one(pack: &Found, accepted: &Accepted) -> Result<Verdict> {
 
     verdict.findings.extend(
         header_faults(&manifest.header, looked_up_as)
-            .iter()
+            .into_iter()
+            .chain(misfit(pack, &manifest.header))
             .map(|fault| format!("{path}: {fault}")),
     );
     verdict.lost = manifest.lost().cloned().collect();
@@ -134,7 +160,17 @@ fn lacking(pack: &Found, manifest: &Manifest, accepted: &Accepted) -> Result<Vec
     }
     let mut missing = super::missing_lines(folder, manifest)?;
     missing.retain(|line| !accepted.has_damage(line));
-    if !missing.is_empty() && !pack.is_variant {
+    if pack.is_variant {
+        missing.clear();
+    }
+    let (damaged, missing): (Vec<_>, Vec<_>) =
+        missing.into_iter().partition(|line| gaps::is_damage(line));
+    gaps.extend(
+        damaged
+            .iter()
+            .map(|line| format!("its DLL has a damaged fatbin; {}", gaps::remedy_for_damage(line))),
+    );
+    if !missing.is_empty() {
         gaps.push(format!(
             "the runtime cannot load {} that {MISSING} lists: {}; compile them, or use this pack only as a variant of a whole one",
             ui::count(missing.len(), "fatbin"),

@@ -27,7 +27,7 @@ pub struct CompilePack {
     /// The folder for the packs: `default`, and one for each variant
     out: Utf8PathBuf,
     /// The D4R_ZLUDA_* switches that the program runs with, as KEY=VALUE,KEY=VALUE [default: the `switches` setting]
-    #[arg(long, value_name = "SET", value_parser = variants::common_switches)]
+    #[arg(long, value_name = "SET", value_parser = variants::parse_switches)]
     switches: Option<Switches>,
     /// The variants beside `default`: max-ilp, max-memory-clause, iterative-ilp, iterative-minreg,
     /// iterative-maxocc, wave64, all, or your own as NAME=KEY=VALUE,KEY=VALUE
@@ -133,7 +133,7 @@ impl CompilePack {
 fn switches_setting(root: Option<&Utf8Path>) -> Result<Option<Switches>> {
     let Some(root) = project::find_root(root)? else { return Ok(None) };
     let text = SettingsFile::read(&root)?.switches;
-    text.as_deref().map(variants::common_switches).transpose().context("the setting `switches`")
+    text.as_deref().map(variants::parse_switches).transpose().context("the setting `switches`")
 }
 
 impl Report for Packs {

@@ -91,7 +91,7 @@ impl MakePack {
         let maker = Maker { dll: &dll, library, accepted: &Accepted::default() };
         let packs = maker.make(&cache, &packs)?;
         for complaint in packs.iter().filter_map(|pack| gaps::complaint(&pack.lost)) {
-            ui::warn(complaint + " of verify-pack");
+            ui::warn(complaint);
         }
         Ok(Made {
             fatbins: dll.fatbins.len(),

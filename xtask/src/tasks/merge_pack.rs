@@ -78,7 +78,7 @@ impl MergePack {
             ));
         }
         if let Some(complaint) = gaps::complaint(plan.manifest.lost()) {
-            ui::warn(complaint + " of verify-pack");
+            ui::warn(complaint);
         }
         if let Some(all) = &self.all {
             if !plan.lacking.is_empty() {

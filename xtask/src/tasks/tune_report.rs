@@ -3,6 +3,7 @@
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
+use crate::formats::code_object::GpuArch;
 use crate::tune::decision::{ModuleDecision, Reason};
 use crate::tune::evidence::Gain;
 use crate::tune::job::{Job, Tuning};
@@ -38,15 +39,14 @@ impl Tuned {
         }
     }
 
-    /// The folder's own name, unless two variants share it.
+    /// The variant's own name, unless two share it. In `OUT/VARIANT/GFX` that is not the last.
     fn label<'a>(&self, pack: &'a Utf8Path) -> &'a str {
-        let namesakes = self
-            .tuning
-            .decision
-            .variants
-            .iter()
-            .filter(|variant| variant.pack.file_name() == pack.file_name());
-        pack.file_name().filter(|_| namesakes.count() <= 1).unwrap_or(pack.as_str())
+        fn name(pack: &Utf8Path) -> Option<&str> {
+            pack.iter().rfind(|part| part.parse::<GpuArch>().is_err())
+        }
+        let variants = self.tuning.decision.variants.iter();
+        let namesakes = variants.filter(|variant| name(&variant.pack) == name(pack));
+        name(pack).filter(|_| namesakes.count() <= 1).unwrap_or(pack.as_str())
     }
 
     /// Its id, kernels, share of the time, choice and gain.

@@ -128,8 +128,19 @@ fn profiles_choose_the_modules_of_the_variants() {
     assert_eq!(s.lines("out/mine/gfx1101", "switches"), ["switches D4R_ZLUDA_A=1,D4R_ZLUDA_B=x,y"]);
     s.run("verify-pack out").ok().says(&["default/gfx1101: 4 modules", "mine/gfx1101: 2 modules"]);
     s.run("verify-pack out/mine").fails(&["cannot load 2 fatbins"]);
+    s.write("slow.log", launch("mix").replace("ms=1", "ms=2").repeat(9));
+    let measured = "--measured out/default/gfx1101 slow.log --measured out/wave64/gfx1101 k.log";
+    s.run(&format!("tune-pack out/default/gfx1101 {measured}")).ok();
+
+    // What an earlier run has left there does not pass as part of this one.
+    s.build_zluda(2);
+    s.compile_pack("out --arch gfx1101").run().ok();
+    s.run("verify-pack out").fails(&["another ZLUDA library than `out/default/gfx1101`"]);
+    s.write("app.dll", fatbin("mix", ""));
+    s.compile_pack("out --arch gfx1201").run().ok();
+    s.run("verify-pack out").fails(&["another DLL than `out/default/gfx1101`"]);
     s.remove("out/default/gfx1101");
-    s.run("verify-pack out").fails(&["cannot load 2 fatbins"]);
+    s.run("verify-pack out").fails(&["no pack `out/default/gfx1101`"]);
 
     for own in [
         "default=D4R_ZLUDA_A=1",
@@ -137,6 +148,7 @@ fn profiles_choose_the_modules_of_the_variants() {
         "gfx1=D4R_ZLUDA_A=1",
         "x=A=1",
         "x=",
+        "x=D4R_ZLUDA_SCHED_STRATEGY=max-lip",
         "D4R_ZLUDA_A=1",
     ] {
         s.compile_pack(&format!("out --variant {own}")).run().exits(2);
@@ -199,7 +211,7 @@ fn a_lost_kernel_or_a_damaged_fatbin_fails_until_it_is_accepted() {
             .says(&["_Z5spareIiEvv"]);
         assert_eq!(s.lines("merged", "# lost").len(), 2);
         s.run("verify-pack merged --accept-lost spare").fails(&["kkk"]);
-        s.run(&format!("verify-pack merged --accept-lost spare {}", &long[..980])).ok();
+        s.run(&format!("verify-pack merged --accept-lost spare {long}")).ok();
     }
     s.compile_pack(&format!("{command} --accept-lost spare")).run().fails(&["kkk"]);
     s.compile_pack(&format!("{command} --accept-lost spare {long}"))
@@ -215,6 +227,33 @@ fn a_lost_kernel_or_a_damaged_fatbin_fails_until_it_is_accepted() {
     s.run(&format!("verify-pack out --accept-lost {label}")).ok();
     s.compile_pack(&format!("{command} --accept-lost {label}")).run().ok();
     s.run("verify-pack out").ok();
+}
+
+#[test]
+#[cfg(unix)]
+fn a_library_that_only_some_modules_load_counts_where_it_would_be_found() {
+    let s = Sandbox::on_hip();
+    s.write("other/app.dll", s.bytes("app.dll"));
+    s.build_compiler("plugin.so", 1);
+    s.build_compiler("other/plugin.so", 2);
+    s.compile_pack("out --arch gfx1101").run().ok();
+    s.compile_pack("out --arch gfx1101").run().ok().says(&["0 compiled"]);
+    let mut elsewhere = s.compile_with(&format!("../{ZLUDA}"), "../out --arch gfx1101");
+    elsewhere.current_dir(s.path("other")).run().ok().says(&["1 compiled"]);
+}
+
+#[test]
+fn the_modules_of_earlier_dlls_leave_the_cache() {
+    let s = Sandbox::on_hip();
+    s.compile_pack("out --arch gfx1101").run().ok();
+    let modules = || {
+        Vec::from_iter(s.tree("out.cache").into_keys().filter(|name| name.ends_with("/zluda2.db")))
+    };
+    let set = modules()[0].rsplitn(3, '/').last().unwrap().to_string();
+    (0..1100).for_each(|id| s.write(&format!("out.cache/{set}/{id:016x}/zluda2.db"), ""));
+    s.compile_pack("out --arch gfx1101").run().ok();
+    assert_eq!(modules().len(), 1000);
+    s.compile_pack("out --arch gfx1101").run().ok().says(&["0 compiled"]);
 }
 
 #[test]

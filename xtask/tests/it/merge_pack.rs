@@ -96,13 +96,14 @@ fn every_object_is_checked_even_when_linked_or_unchanged() {
 }
 
 #[test]
-fn a_damaged_file_of_the_old_output_is_not_kept() {
+fn a_changed_file_of_the_old_output_is_set_aside_and_not_reused() {
     let s = Sandbox::packs();
     s.run("merge-pack default out").ok();
     let sound = s.tree("out");
     s.write(&object("out", MIX), vec![0; s.bytes(object("out", MIX)).len()]);
+    let changed = s.tree("out");
     s.run("merge-pack default out").ok();
-    assert_eq!(s.tree("out"), sound);
+    assert_eq!([s.tree("out"), s.tree(".out.old-1")], [sound, changed]);
 }
 
 #[test]

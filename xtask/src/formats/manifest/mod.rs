@@ -26,7 +26,7 @@ pub use parse::{Finding, Parsed, parse};
 /// The runtime reads 1023 bytes at a time and takes the rest of a line for a new one.
 const LONGEST_LINE: usize = 1022;
 /// So much of a lost kernel's name fits into its line.
-const LONGEST_NAME: usize = 980;
+pub const LONGEST_NAME: usize = 980;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {

@@ -16,7 +16,7 @@ use crate::formats::code_object::GpuArch;
 use crate::formats::digest::{FatbinId, Sha256};
 use crate::formats::manifest;
 use crate::formats::switches::{FP8_NATIVE, Switches};
-use crate::host::{files, os, paths, stage};
+use crate::host::{env, files, os, paths, stage};
 use crate::pack::dll::HashedFatbin;
 use crate::pack::zluda_cache::{Cache, Object, Variant};
 use crate::ui;
@@ -30,6 +30,10 @@ pub struct Compiler<'a> {
     /// How the probe was compiled, and with which libraries.
     pub probed: Variant,
     loaded: BTreeSet<Utf8PathBuf>,
+    /// Stands for the places of those libraries, and the loader's search path.
+    searched: Sha256,
+    /// The probe's switches.
+    usual: Switches,
     pub build: Utf8PathBuf,
     /// The probe, and the smaller modules that failed before it.
     pub tried: Vec<(FatbinId, Attempt)>,
@@ -49,6 +53,8 @@ struct Receipt {
     clock: Option<u64>,
     /// The libraries that its process loaded and the probe's did not.
     also_loaded: Digests,
+    /// With any of those: where libraries were looked for. From elsewhere, others would be found.
+    searched: Option<Sha256>,
 }
 
 impl<'a> Row<'a> {
@@ -143,8 +149,11 @@ impl<'a> Compiler<'a> {
             let key = (digests, contents.of([library])?.get(library).copied());
             let build = store.build_folder(arch, Sha256::of_value(&key)?);
             let probed = row.variant.clone();
-            let compiler = Self { launcher, store, contents, probed, loaded, build, tried };
-            compiler.forget_unless_it_gave(&row, fatbin, switches)?;
+            let places = (&loaded, env::var(os::LIBRARY_PATH), paths::absolute(".".into())?);
+            let (searched, usual) = (Sha256::of_value(&places)?, switches.clone());
+            let compiler =
+                Self { launcher, store, contents, probed, loaded, searched, usual, build, tried };
+            compiler.forget_unless_it_gave(&row, fatbin)?;
             return Ok(compiler);
         }
         let (id, reason, log) = first_failure.context("there is no module")?;
@@ -156,13 +165,8 @@ impl<'a> Compiler<'a> {
     }
 
     /// Other bytes for the probe show a change that the keys cannot see, such as that of a variable.
-    fn forget_unless_it_gave(
-        &self,
-        row: &Row<'_>,
-        fatbin: &HashedFatbin,
-        switches: &Switches,
-    ) -> Result<()> {
-        let earlier = self.stored(&self.set_folder(switches)?, fatbin)?;
+    fn forget_unless_it_gave(&self, row: &Row<'_>, fatbin: &HashedFatbin) -> Result<()> {
+        let earlier = self.stored(&self.set_folder(&self.usual)?, fatbin)?;
         if earlier.is_some_and(|earlier| earlier.object.bytes != row.object.bytes) {
             ui::note(format_args!(
                 "ZLUDA now gives another object for {}, so nothing is reused for {}",
@@ -178,9 +182,11 @@ impl<'a> Compiler<'a> {
         &self.probed.compilation.arch
     }
 
+    /// A variant's set goes with one `default`, so that the probe can speak for it.
     pub fn set_folder(&self, switches: &Switches) -> Result<Utf8PathBuf> {
         let attributes = self.probed.compilation.attributes_but_clock();
-        let key = (&switches.0, self.contents.named_by(switches)?, attributes);
+        let usual = (&self.usual.0, self.contents.named_by(&self.usual)?, attributes);
+        let key = (&switches.0, self.contents.named_by(switches)?, usual);
         Ok(store::set_folder(&self.build, Sha256::of_value(&key)?))
     }
 
@@ -189,7 +195,8 @@ impl<'a> Compiler<'a> {
         let facts =
             (&variant.zluda_version, &variant.compilation.attributes, Sha256::of(&object.bytes));
         let clock = self.probed.compilation.clock().filter(|_| object.ptx.outline.needs_clock);
-        Ok(Receipt { row: Sha256::of_value(&facts)?, clock, also_loaded })
+        let searched = (!also_loaded.is_empty()).then_some(self.searched);
+        Ok(Receipt { row: Sha256::of_value(&facts)?, clock, also_loaded, searched })
     }
 
     /// The module in a set, unless it is damaged or would be compiled otherwise now.
@@ -211,7 +218,7 @@ impl<'a> Compiler<'a> {
         fatbin: &'f HashedFatbin,
         switches: &Switches,
     ) -> Result<Outcome<'f>> {
-        let loaded = self.contents.of(attempt.loaded.iter().flatten())?;
+        let loaded = self.contents.of(self.loaded.iter().chain(attempt.loaded.iter().flatten()))?;
         self.contents.named_by(switches)?;
         let row = match judge(attempt, &self.launcher.library, fatbin, switches)? {
             Outcome::Compiled(row) => row,
@@ -247,14 +254,19 @@ fn check_start(
             said => said,
         };
         let remedy = match target {
-            Some(_) => "see that it finds the libraries that are not ROCm's",
+            Some(_) => {
+                "see that it finds its other libraries; if one of those needs ROCm, leave out --arch"
+            }
             None => "see that it finds ROCm and an AMD GPU here, or pass --arch GFX",
         };
         bail!("cannot compile with `{library}`: {said}\nname ZLUDA's library, and {remedy}");
     };
     let real = paths::resolve(library)?;
     ensure!(
-        loaded.iter().any(|file| os::is_same_place(file, &real)),
+        loaded
+            .iter()
+            .flat_map(|file| paths::canonical(file))
+            .any(|file| os::is_same_place(&file, &real)),
         "the loader does not say what `{library}` loads, so no module could be reused safely\non Linux, run this with glibc"
     );
     Ok(loaded)

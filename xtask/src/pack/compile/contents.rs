@@ -49,7 +49,7 @@ impl Contents {
     /// For each switch that names files or a folder, as `D4R_ZLUDA_EXTRA_BC` does, a digest of them.
     pub fn named_by(&self, switches: &Switches) -> Result<BTreeMap<String, Sha256>> {
         let mut digests = BTreeMap::new();
-        for (key, value) in switches.clone().compared().0 {
+        for (key, value) in switches.without_variant().compared().0 {
             let named = files_in(&value).with_context(|| key.clone())?;
             if !named.is_empty() {
                 digests.insert(key, Sha256::of_value(&self.of(&named)?)?);

@@ -100,6 +100,7 @@ pub fn compile(request: &Request) -> Result<Compiled> {
     let (pending, reused) = pending_jobs(&planned)?;
     let started = pending.len();
     let failed = queue::run_all(pending, workers)?;
+    planned.iter().try_for_each(|pack| store::trim(&pack.set, dll.with_ptx().keys()))?;
 
     let maker = Maker { dll: &dll, library: digest, accepted: &request.accepted };
     let ready = planned.iter().map(|pack| pack.stage(&maker)).collect::<Result<Vec<_>>>()?;
@@ -236,9 +237,7 @@ fn faults(maker: &Maker<'_>, planned: &[Planned<'_>], ready: &[Option<Ready<'_>>
         if pack.variant == DEFAULT && made.missing > 0 {
             let mut damaged = maker.dll.damaged.iter().map(|damage| gaps::damage_at(damage.offset));
             let remedy = match damaged.find(|line| !maker.accepted.has_damage(line)) {
-                Some(line) => format!(
-                    "get a sound DLL, or if no program loads such a fatbin, pass --accept-lost {line}"
-                ),
+                Some(line) => gaps::remedy_for_damage(&line),
                 None => "mend what their logs name and run again".into(),
             };
             faults.push(format!(

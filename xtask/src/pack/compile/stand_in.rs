@@ -118,13 +118,19 @@ fn is_from(import: &Import, file: &str) -> bool {
 fn functions<'a>(file: &str, symbols: &'a BTreeSet<Symbol>) -> BTreeMap<&'a str, &'static str> {
     let mut functions = BTreeMap::new();
     for Symbol { name, .. } in symbols {
-        let is_question = is_hip(file) && name.contains("Get") && name.contains("Device");
+        let is_question = is_hip(file) && asks_of_the_gpu(name);
         functions.insert(&**name, if is_question { NO_ANSWER } else { "(void) { return 0; }" });
     }
     if is_hip(file) {
         functions.extend(ANSWERS);
     }
     functions
+}
+
+fn asks_of_the_gpu(function: &str) -> bool {
+    let is_order =
+        ["Set", "Synchronize", "Reset", "Ctx"].iter().any(|word| function.contains(word));
+    function.contains("Device") && !is_order || function == "hipMemGetInfo"
 }
 
 fn version_script(symbols: &BTreeSet<Symbol>) -> String {

@@ -4,13 +4,14 @@
 //! attributes. A module's folder is that of the attempt that compiled it, with a receipt added.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::formats::code_object::GpuArch;
-use crate::formats::digest::{Sha256, is_hex};
+use crate::formats::digest::{FatbinId, Sha256, is_hex};
 use crate::host::stage::Stage;
 use crate::host::{files, stamp};
 use crate::pack::output::OldObject;
@@ -18,8 +19,10 @@ use crate::pack::zluda_cache::Cache;
 
 const MOST_BUILDS: usize = 3;
 const MOST_SETS: usize = 32;
-const KEY_DIGITS: usize = 20;
-/// The file whose mtime says when a build or a set was last used.
+const MOST_MODULES: usize = 1000;
+/// As many as a fatbin's id has.
+const KEY_DIGITS: usize = 16;
+/// The file whose mtime says when a build, a set or a module was last used.
 const USED: &str = "used";
 const FAILED: &str = "failed";
 
@@ -79,18 +82,24 @@ pub fn take_up(build: &Utf8Path, sets: &[Utf8PathBuf]) -> Result<()> {
     keep_latest(build.parent().unwrap_or(build), &[build.into()], MOST_BUILDS)
 }
 
+/// The same for the modules of a set, of which each version of a DLL brings more.
+pub fn trim<'a>(set: &Utf8Path, used: impl Iterator<Item = &'a FatbinId>) -> Result<()> {
+    let used = used.map(|id| set.join(id.to_string())).filter(|folder| folder.is_dir());
+    keep_latest(set, &Vec::from_iter(used), MOST_MODULES)
+}
+
 fn keep_latest(parent: &Utf8Path, used: &[Utf8PathBuf], most: usize) -> Result<()> {
     for folder in used {
         fs_err::create_dir_all(folder)?;
         fs_err::write(folder.join(USED), "\n")?;
     }
-    let mut others = keyed(parent);
+    let (mut others, used) = (keyed(parent), HashSet::<&Utf8PathBuf>::from_iter(used));
     others.retain(|folder| !used.contains(folder));
     others.sort_by_cached_key(|folder| Reverse(stamp::modified(&folder.join(USED))));
     others.iter().skip(most.saturating_sub(used.len())).try_for_each(|folder| remove(folder))
 }
 
-/// The builds or sets in a folder.
+/// The builds, sets or modules in a folder.
 fn keyed(folder: &Utf8Path) -> Vec<Utf8PathBuf> {
     let entries = files::list(folder).unwrap_or_default().into_iter();
     let is_key = |name: &str| name.len() == KEY_DIGITS && is_hex(name);
