@@ -55,7 +55,7 @@ fn with_no_settings_cargo_gets_the_originals_command_and_variables() {
 
     let seen: serde_json::Value = serde_json::from_str(&s.logged()[0]).unwrap();
     let arguments = format!(
-        "build --offline --locked --release --target {WINDOWS} -p zluda --message-format=json-render-diagnostics"
+        "build --offline --locked --release --target {WINDOWS} -p zluda --color=never --message-format=json-render-diagnostics"
     );
     assert_eq!(seen["arguments"], serde_json::json!(arguments.split(' ').collect::<Vec<_>>()));
     assert_eq!(seen["folder"], path(SOURCE));
