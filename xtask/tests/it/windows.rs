@@ -38,6 +38,8 @@ fn with_no_settings_cargo_gets_the_originals_command_and_variables() {
         ("CARGO_TARGET_DIR", path("build/zluda-rust-windows-gnu")),
         ("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_LINKER", tool(mingw, "x86_64-w64-mingw32-clang")),
         ("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUSTFLAGS", "-C link-arg=-static".into()),
+        ("CARGO_TERM_PROGRESS_WHEN", "never".into()),
+        ("CARGO_TERM_QUIET", "false".into()),
         ("CC", tool(mingw, "x86_64-w64-mingw32-clang")),
         ("CXX", tool(mingw, "x86_64-w64-mingw32-clang++")),
         ("CXXSTDLIB", "c++".into()),
