@@ -161,28 +161,42 @@ impl StagedPack<'_> {
         if only_copies.is_empty() {
             return self.stage.publish();
         }
-        let (aside, name) = (self.set_aside(&only_copies)?, &self.output.name);
-        self.stage.publish()?;
+        let name = &self.output.name;
+        let aside = match self.equal_pack_aside(&only_copies)? {
+            Some(equal) => self.stage.publish().map(|()| equal)?,
+            None => {
+                let copy = self.copy_aside()?;
+                // After a failure the earlier pack is still in its place.
+                self.stage.publish().inspect_err(|_| _ = std::fs::remove_dir_all(&copy))?;
+                copy
+            }
+        };
         ui::warn(format!(
             "`{name}` held objects that this run found nowhere else, so that pack is kept as `{aside}`; delete it if you meant to replace it"
         ));
         Ok(())
     }
 
-    /// Copies the earlier pack to a folder beside it, unless one has an equal pack. Returns that folder.
-    fn set_aside(&self, only_copies: &[OldObject]) -> Result<Utf8PathBuf> {
+    /// The folder for the packs that are set aside, and how their names start.
+    fn aside(&self) -> (&Utf8Path, String) {
         let place = &self.output.place;
-        let parent = place.parent().unwrap_or(place);
-        let prefix = format!(".{}.old-", place.file_name().unwrap_or(""));
+        (place.parent().unwrap_or(place), format!(".{}.old-", place.file_name().unwrap_or("")))
+    }
+
+    fn equal_pack_aside(&self, only_copies: &[OldObject]) -> Result<Option<Utf8PathBuf>> {
+        let (parent, prefix) = self.aside();
         let kept = files::list(parent)?.into_iter().filter(|entry| entry.name.starts_with(&prefix));
         let is_equal = |pack: &Pack| {
             self.before.as_ref().is_some_and(|old| old.entries == pack.manifest.entries)
                 && only_copies.iter().all(|object| pack.holds(object))
         };
-        if let Some(equal) = kept.filter_map(|entry| Pack::open(&entry.path).ok()).find(is_equal) {
-            return Ok(equal.folder);
-        }
-        // If it were moved, a kill could leave no pack in its place.
+        let mut packs = kept.filter_map(|entry| Pack::open(&entry.path).ok());
+        Ok(packs.find(is_equal).map(|pack| pack.folder))
+    }
+
+    /// The earlier pack is copied, since after a move a kill could leave no pack in its place.
+    fn copy_aside(&self) -> Result<Utf8PathBuf> {
+        let ((parent, prefix), place) = (self.aside(), &self.output.place);
         let copy = self.folder().join("earlier");
         for part in ["", MODULES] {
             fs_err::create_dir(copy.join(part))?;
