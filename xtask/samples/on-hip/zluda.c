@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#ifndef _WIN32
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <dlfcn.h>
 #include <signal.h>
 #endif
@@ -36,6 +38,22 @@ static int plugin_version(const char *ptx) {
     return version;
 }
 
+static int run(char *command) {
+#ifdef _WIN32
+    // Wine fails to start a process now and then, which CI knows by the error's number.
+    STARTUPINFOA startup = {sizeof startup};
+    PROCESS_INFORMATION child;
+    DWORD status = 1;
+    if (!CreateProcessA(NULL, command, NULL, NULL, TRUE, 0, NULL, NULL, &startup, &child))
+        return fprintf(stderr, "os error %lu\n", GetLastError());
+    WaitForSingleObject(child.hProcess, INFINITE);
+    GetExitCodeProcess(child.hProcess, &status);
+    return status;
+#else
+    return system(command);
+#endif
+}
+
 int cuModuleLoadData(void **module, const char *fatbin) {
     int properties[368] = {0};
     char path[2000], command[4000];
@@ -47,5 +65,5 @@ int cuModuleLoadData(void **module, const char *fatbin) {
     fclose(file);
     snprintf(command, sizeof command, "%s %s %d %d.%d.%d", getenv("FAKE_ZLUDA"), (char *)properties + 1160,
              properties[348 / 4], VERSION, compiler_version(), plugin_version(ptx));
-    return system(command);
+    return run(command);
 }
