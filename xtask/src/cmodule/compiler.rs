@@ -34,9 +34,8 @@ impl Compiler {
         } else {
             ("CXX", ["g++", "clang++"])
         };
-        let words = match env::var(variable) {
-            Some(text) if Utf8Path::new(&text).is_file() => vec![text],
-            Some(text) => os::split_words(&text).context(variable)?,
+        let words = match programs::words_in(variable)? {
+            Some(words) => words,
             None => usual
                 .into_iter()
                 .find(|name| programs::find(name).is_some())

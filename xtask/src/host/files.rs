@@ -7,10 +7,12 @@ use std::io::{self, BufRead, Read, Write};
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use fs_err::File;
+use object::ReadCache;
 use serde::de::DeserializeOwned;
 
 use super::interrupt;
 use crate::formats::digest::{Hasher, Sha256};
+use crate::formats::library::Library;
 use crate::formats::text;
 
 pub const MIB: u64 = 1 << 20;
@@ -56,6 +58,11 @@ pub fn read_text(path: &Utf8Path, limit: u64) -> Result<String> {
 /// A record of ours that can be made again, so that one which is missing or damaged counts as none.
 pub fn read_json<T: DeserializeOwned>(path: &Utf8Path, limit: u64) -> Option<T> {
     serde_json::from_slice(&read(path, limit).ok()?).ok()
+}
+
+/// Reads the headers and tables alone, not the code.
+pub fn read_library(path: &Utf8Path) -> Result<Library> {
+    Library::parse(&ReadCache::new(open(path)?)).with_context(|| format!("`{path}`"))
 }
 
 /// Up to `count` bytes from the start of a file.

@@ -5,9 +5,10 @@
 
 use std::path::PathBuf;
 
+use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::{files, paths};
+use super::{env, files, os, paths};
 
 pub fn find(name: &str) -> Option<Utf8PathBuf> {
     absolute(which::which(name).ok()?)
@@ -16,6 +17,15 @@ pub fn find(name: &str) -> Option<Utf8PathBuf> {
 /// Every program of that name on PATH, in order.
 pub fn find_all(name: &str) -> Vec<Utf8PathBuf> {
     which::which_all(name).into_iter().flatten().filter_map(absolute).collect()
+}
+
+/// The program and arguments in a variable such as `CC`. A file's name is one word, even with blanks.
+pub fn words_in(variable: &'static str) -> Result<Option<Vec<String>>> {
+    Ok(match env::var(variable) {
+        Some(file) if Utf8Path::new(&file).is_file() => Some(vec![file]),
+        Some(command) => Some(os::split_words(&command).context(variable)?),
+        None => None,
+    })
 }
 
 /// Whether the program starts with `#!`, and so may well start another one.

@@ -10,11 +10,12 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
 use super::layout::Layout;
-use super::loader::{Need, Runtime, Trace, read_library};
+use super::loader::{Need, Runtime, Trace};
 use crate::capture::build::metadata::Workspace;
 use crate::capture::settings::Settings;
 use crate::formats::library::{Import, Library};
 use crate::formats::rocm;
+use crate::host::files::read_library;
 use crate::host::{interrupt, os, paths};
 use crate::ui;
 

@@ -8,21 +8,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use object::ReadCache;
 use xshell::{Cmd, Shell, cmd};
 
 use crate::formats::library::Library;
-use crate::host::{env, files, os, paths, process};
+use crate::host::files::{self, read_library};
+use crate::host::{env, os, paths, process};
 
 /// What every Windows or Linux has, for when there is no system to look in.
 const SYSTEM_LIBRARIES: &str = "advapi32 bcrypt bcryptprimitives cfgmgr32 combase comctl32 comdlg32 crypt32 d3d11 d3d12 \
     dbghelp dwmapi dxcore dxgi gdi32 imagehlp imm32 iphlpapi kernel32 kernelbase mswsock msvcrt ncrypt netapi32 ntdll ole32 \
     oleaut32 pdh powrprof propsys psapi rpcrt4 secur32 setupapi shell32 shlwapi synchronization ucrtbase user32 userenv \
     version winhttp wininet winmm wintrust ws2_32 libc libdl libgcc_s libm libpthread librt libstdc++ libutil";
-
-pub fn read_library(path: &Utf8Path) -> Result<Library> {
-    Library::parse(&ReadCache::new(files::open(path)?)).with_context(|| format!("`{path}`"))
-}
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {

@@ -263,10 +263,10 @@ impl<'a> Planned<'a> {
         let variant = first.variant.signed_like(&compiler.probed.compilation);
         let attributes = variant.compilation.attributes_but_clock();
         let mut staged = maker.stage(&variant, self.output, &|fatbin| {
-            let is_wanted = self.fatbins.contains_key(&fatbin.identity.fnv);
-            let Some(row) = compiler.stored(set, fatbin)?.filter(|_| is_wanted) else {
+            if !self.fatbins.contains_key(&fatbin.identity.fnv) {
                 return Ok(None);
-            };
+            }
+            let Some(row) = compiler.stored(set, fatbin)? else { return Ok(None) };
             ensure!(
                 row.variant.compilation.attributes_but_clock() == attributes,
                 "some modules were compiled with {}, and others with {}\nremove `{set}`, and run again",

@@ -9,13 +9,12 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use object::ReadCache;
 use xshell::{Shell, cmd};
 
 use crate::formats::code_object::GpuArch;
-use crate::formats::library::{Import, Library, Symbol};
+use crate::formats::library::{Import, Symbol};
 use crate::formats::rocm;
-use crate::host::{env, files, os, process, programs};
+use crate::host::{files, os, process, programs};
 
 const HIP: &str = if os::IS_WINDOWS { "amdhip64_7.dll" } else { "libamdhip64.so.7" };
 
@@ -38,8 +37,7 @@ pub struct Needs(BTreeMap<String, BTreeSet<Symbol>>);
 
 impl Needs {
     pub fn of(path: &Utf8Path) -> Result<Self> {
-        let library = Library::parse(&ReadCache::new(files::open(path)?))
-            .with_context(|| format!("`{path}`"))?;
+        let library = files::read_library(path)?;
         let linked = library.needed.iter().chain(&library.delayed);
         let linked = linked.filter(|file| rocm::library(file).is_some());
         let mut needs = BTreeMap::from_iter(linked.map(|file| (file.clone(), BTreeSet::new())));
@@ -148,12 +146,7 @@ fn version_script(symbols: &BTreeSet<Symbol>) -> String {
 
 /// The program that `CC` names, or else the first usual one, with its arguments.
 pub fn c_compiler() -> Result<(Utf8PathBuf, Vec<String>)> {
-    let mut words = match env::var("CC") {
-        Some(file) if Utf8Path::new(&file).is_file() => vec![file],
-        Some(command) => os::split_words(&command).context("CC")?,
-        None => Vec::new(),
-    }
-    .into_iter();
+    let mut words = programs::words_in("CC")?.unwrap_or_default().into_iter();
     let program = match words.next() {
         Some(name) => programs::find(&name),
         None => ["cc", "gcc", "clang"].into_iter().find_map(programs::find),
