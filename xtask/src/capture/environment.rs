@@ -8,8 +8,8 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 use xshell::{Cmd, Shell, cmd};
 
-use super::secrets::Secrets;
 use super::settings::Settings;
+use crate::host::secrets::Secrets;
 use crate::host::{env, os, paths};
 
 /// Tells d4r's build script where the prebuilt LLVM is.

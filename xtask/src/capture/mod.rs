@@ -15,5 +15,4 @@ mod inputs;
 pub mod report;
 pub mod run;
 pub mod runtime;
-mod secrets;
 pub mod settings;

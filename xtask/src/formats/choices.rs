@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::{Result, anyhow};
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use serde_json::json;
 
 /// The pairs in file order. A map would hide a key that is given twice.
 pub fn parse(text: &str) -> Result<Vec<(String, String)>> {
@@ -14,6 +15,12 @@ pub fn parse(text: &str) -> Result<Vec<(String, String)>> {
              with `/` or `\\\\` in paths"
         )
     })
+}
+
+pub fn render(pairs: &[(String, String)]) -> String {
+    let line = |(key, folder): &(String, String)| format!("\n  {}: {}", json!(key), json!(folder));
+    let lines: Vec<String> = pairs.iter().map(line).collect();
+    if lines.is_empty() { "{}\n".into() } else { format!("{{{}\n}}\n", lines.join(",")) }
 }
 
 struct Pairs;

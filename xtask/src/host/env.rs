@@ -13,6 +13,11 @@ pub fn folders(name: &str) -> Vec<Utf8PathBuf> {
     std::env::split_paths(&list).filter_map(|folder| folder.try_into().ok()).collect()
 }
 
+/// All variables that are set, with their values.
+pub fn all() -> impl Iterator<Item = (String, String)> {
+    names().filter_map(|name| Some((name.clone(), var(&name)?)))
+}
+
 /// The names of all variables that are set.
 pub fn names() -> impl Iterator<Item = String> {
     std::env::vars_os().filter_map(|(name, _)| name.into_string().ok())

@@ -21,5 +21,6 @@ pub mod problems;
 pub mod process;
 pub mod programs;
 pub mod project;
+pub mod secrets;
 pub mod stage;
 pub mod stamp;

@@ -17,6 +17,12 @@ pub fn first_free(parent: &Utf8Path, prefix: &str) -> Utf8PathBuf {
     }
 }
 
+/// Where to keep an earlier version of a file: the first free `FILE.old-N`.
+pub fn for_old_version(file: &Utf8Path) -> Utf8PathBuf {
+    let prefix = format!("{}.old-", file.file_name().unwrap_or(""));
+    first_free(file.parent().unwrap_or(file), &prefix)
+}
+
 /// Makes the first free folder. If another run makes the same one a moment earlier, this one goes
 /// on to the next number.
 pub fn create(parent: &Utf8Path, prefix: &str) -> Result<Utf8PathBuf> {

@@ -14,6 +14,11 @@ pub fn find(name: &str) -> Option<Utf8PathBuf> {
     absolute(which::which(name).ok()?)
 }
 
+/// As `find`, with another value of PATH.
+pub fn find_on(path: &str, name: &str) -> Option<Utf8PathBuf> {
+    absolute(which::which_in(name, Some(path), std::env::current_dir().ok()?).ok()?)
+}
+
 /// Every program of that name on PATH, in order.
 pub fn find_all(name: &str) -> Vec<Utf8PathBuf> {
     which::which_all(name).into_iter().flatten().filter_map(absolute).collect()

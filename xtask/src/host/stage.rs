@@ -193,6 +193,13 @@ pub fn write_file(destination: &Utf8Path, bytes: &[u8]) -> Result<()> {
     StagedFile::new(destination, bytes, None)?.publish()
 }
 
+/// For what cannot be made again: a power cut leaves the old file or the whole new one.
+pub fn write_file_synced(destination: &Utf8Path, bytes: &[u8]) -> Result<()> {
+    let staged = StagedFile::new(destination, bytes, None)?;
+    fs_err::OpenOptions::new().write(true).open(&*staged.file)?.sync_data()?;
+    staged.publish()
+}
+
 pub fn write_json(destination: &Utf8Path, value: &impl serde::Serialize) -> Result<()> {
     write_file(destination, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
 }

@@ -16,8 +16,10 @@ use crate::ui;
 
 pub type Choices = BTreeMap<FatbinId, Utf8PathBuf>;
 
+pub const LARGEST_FILE: u64 = 16 * files::MIB;
+
 pub fn read(path: &Utf8Path, base: &Pack) -> Result<Choices> {
-    let pairs = choices::parse(&files::read_text(path, 16 * files::MIB)?);
+    let pairs = choices::parse(&files::read_text(path, LARGEST_FILE)?);
     resolve(path, pairs.with_context(|| format!("`{path}` is not a choices file"))?, base)
 }
 

@@ -92,7 +92,7 @@ impl CompilePack {
     pub fn run(self, root: Option<&Utf8Path>) -> Result<Packs> {
         use crate::host::paths;
         use crate::pack::compile::{self, Compiled, Request};
-        use crate::tune::measurements::launched_kernels;
+        use crate::tune::profile_file::launched_kernels;
 
         let common = match self.switches {
             Some(given) => Some(given),

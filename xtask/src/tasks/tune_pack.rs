@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use camino::{Utf8Path, Utf8PathBuf};
+use anyhow::{Context, Result};
+use camino::Utf8PathBuf;
 
-use super::tune_report::{REPORT_MARK, Tuned};
-use crate::host::{files, paths, stage};
-use crate::pack::compatibility::Allowed;
+use super::tune_report::Tuned;
+use crate::tune::command::UserCommand;
 use crate::tune::job::Job;
+use crate::tune::report_file::ReportFile;
 
 /// Choose each module's variant from profiles, or from runs of your benchmark
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct TunePack {
     /// The packs to measure with --run
     #[arg(long, num_args = 1.., value_name = "PACK", requires = "run", conflicts_with = "measured")]
     variant: Vec<Utf8PathBuf>,
-    /// Your benchmark: a program and its arguments, which prints its profile; repeat it for each preset
+    /// Your benchmark: VAR=value words, a program and its arguments, which prints its profile; repeat it for each preset
     #[arg(long, value_name = "COMMAND", requires_all = ["variant", "output"])]
     run: Vec<String>,
     /// A program that exits 0 only if the output with the pack is right; repeat it for each preset
@@ -34,7 +34,7 @@ pub struct TunePack {
     /// The most runs of each --run, in multiples of the number of packs
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=1000), conflicts_with = "measured")]
     rounds: u16,
-    /// Use none of the runs and faults that an earlier tuning of --output recorded
+    /// Forget the times and crashes that earlier tunings of --output recorded; failed checks stay
     #[arg(long, requires = "output")]
     fresh: bool,
     /// The time limit for one run or check
@@ -70,18 +70,21 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 
 impl TunePack {
     pub fn run(self) -> Result<Tuned> {
-        self.report.as_deref().map(check_replaceable).transpose()?;
+        self.report.as_deref().map(ReportFile::read).transpose()?;
+        let parse = |option, texts: &[String]| -> Result<Vec<_>> {
+            texts.iter().map(|text| UserCommand::parse(option, text)).collect()
+        };
         let job = Job {
             base: self.base,
             measured: self.measured.as_chunks().0.into(),
             variants: self.variant,
-            benchmarks: self.run,
-            checks: self.check,
+            benchmarks: parse("--run", &self.run)?,
+            checks: parse("--check", &self.check)?,
             rounds: self.rounds.into(),
             timeout: Duration::from_secs(self.timeout),
             min_gain_percent: self.min_gain,
             skip: self.skip,
-            allowed: Allowed::with(&self.allow),
+            allowed: self.allow,
             fresh: self.fresh,
             output: self.output,
             choices: self.choices,
@@ -90,20 +93,10 @@ impl TunePack {
         let tuned = Tuned::new(job.run()?, job);
         if let Some(path) = &tuned.report {
             // Hours may have passed.
-            check_replaceable(path)
+            ReportFile::read(path)
+                .and_then(|file| file.write(path, &tuned.markdown()))
                 .context("the tuning is done, but its report was not written")?;
-            stage::write_file(&paths::resolve(path)?, tuned.markdown().as_bytes())?;
         }
         Ok(tuned)
     }
-}
-
-fn check_replaceable(report: &Utf8Path) -> Result<()> {
-    let is_ours = |start: Vec<u8>| start.is_empty() || start == REPORT_MARK.as_bytes();
-    ensure!(
-        !files::is_present(report)
-            || files::read_start(report, REPORT_MARK.len() as u64).is_ok_and(is_ours),
-        "`{report}` exists and is no report of tune-pack, so it will not be replaced\nchoose another name"
-    );
-    Ok(())
 }

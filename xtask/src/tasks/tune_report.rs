@@ -5,14 +5,12 @@ use serde::Serialize;
 
 use crate::formats::code_object::GpuArch;
 use crate::tune::decision::{ModuleDecision, Reason};
-use crate::tune::evidence::Gain;
 use crate::tune::job::{Job, Tuning};
+use crate::tune::measurements::LeftOut;
 use crate::tune::record::FaultKind;
 use crate::tune::trials::WorkloadResult;
 use crate::ui::{self, Report};
 
-/// Starts a report, so that the next tuning knows that it may replace the file.
-pub const REPORT_MARK: &str = "<!-- xtask tune-pack -->";
 const WIDTH: usize = 100;
 const MOST_ROWS: usize = 20;
 
@@ -50,7 +48,7 @@ impl Tuned {
     }
 
     /// Its id, kernels, share of the time, choice and gain.
-    fn row(&self, module: &ModuleDecision) -> Vec<String> {
+    fn row(&self, module: &ModuleDecision) -> [String; 5] {
         let chosen = module.choice.as_ref().map_or("", |pack| self.label(pack));
         let choice = match module.reason {
             Reason::Faster => chosen.into(),
@@ -58,6 +56,7 @@ impl Tuned {
             Reason::BelowMinGain | Reason::Identical => "base".into(),
             Reason::WithinNoise => "base (noise)".into(),
             Reason::TooFewSamples => "base (few samples)".into(),
+            Reason::SlowsAWorkload => "base (slows a run)".into(),
             Reason::Unmeasured => "base (unmeasured)".into(),
             Reason::FailedCheck => "base (check)".into(),
             Reason::Crashed => "base (crash)".into(),
@@ -65,12 +64,12 @@ impl Tuned {
         let share = module.base_ms.map_or("-".into(), |ms| {
             format!("{:3.0}%", ms / self.tuning.decision.total_ms() * 100.0)
         });
-        vec![
+        [
             module.id.to_string(),
             module.kernels.join(", "),
             share,
             choice,
-            module.gain.map_or("-".into(), interval),
+            module.gain.map_or("-".into(), |gain| gain.to_string()),
         ]
     }
 
@@ -88,7 +87,7 @@ impl Tuned {
         shown.truncate(MOST_ROWS);
         let (shown, folded): (Vec<&ModuleDecision>, Vec<_>) =
             listed.iter().partition(|module| shown.iter().any(|own| own.id == module.id));
-        let mut rows: Vec<_> = shown.iter().map(|module| self.row(module)).collect();
+        let mut rows: Vec<_> = shown.iter().map(|module| self.row(module).to_vec()).collect();
         rows.iter_mut().for_each(|row| row[3] = ui::ending(&row[3], 20));
         let header = ["module", "kernels", "share", "choice", "gain"];
         let width = |column: usize| {
@@ -132,7 +131,8 @@ impl Tuned {
                 ),
                 None => "no controls".into(),
             };
-            format!("{}: {}, {controls}", self.label(&variant.pack), ui::count(variant.runs, "run"))
+            let name = ui::quoted(self.label(&variant.pack));
+            format!("{name}: {}, {controls}", ui::count(variant.runs, "run"))
         });
         lines.collect()
     }
@@ -155,101 +155,81 @@ impl Tuned {
             };
             lines.push(format!(
                 "not used: module {} of {}, which {what}",
-                faulty.id,
-                self.label(&faulty.pack)
+                ui::quoted(&faulty.id),
+                ui::quoted(self.label(&faulty.pack))
             ));
         }
         lines.extend(
-            trials
-                .dropped
-                .iter()
-                .map(|dropped| format!("dropped {}: {}", dropped.pack, dropped.reason)),
+            trials.dropped.iter().map(|dropped| {
+                format!("dropped {}: {}", ui::quoted(&dropped.pack), dropped.reason)
+            }),
         );
         lines
     }
 
-    fn validation(&self) -> &'static str {
-        match (&self.output, &self.choices_file) {
-            _ if self.tuning.trials.validated => "validated: the check passed on this pack",
-            _ if !self.job.checks.is_empty() => {
-                "the output was not validated: a check was not seen to use the pack"
+    fn validation(&self) -> String {
+        let validation = &self.tuning.trials.validation;
+        let why = match (&self.output, &self.choices_file) {
+            _ if validation.validated => return "validated: the check passed on this pack".into(),
+            (None, None) => {
+                return "no pack was written: pass --choices FILE or --output PACK".into();
             }
-            (None, None) => "no pack was written: pass --choices FILE or --output PACK",
-            _ => {
-                "the output was not validated: variants must be bit-exact, so pass --check COMMAND"
+            _ if !validation.unchecked.is_empty() => format!(
+                "no check launched {}; give a --check for each preset",
+                ui::some_of(validation.unchecked.iter().map(ui::quoted))
+            ),
+            _ if self.job.checks.is_empty() => {
+                "variants must be bit-exact, so pass --check COMMAND".into()
             }
-        }
+            _ => "a check was not seen to use the pack".into(),
+        };
+        format!("the output was not validated: {why}")
     }
 
+    /// Every name from outside is quoted, so that it stays text.
     pub fn markdown(&self) -> String {
         let (job, tuning) = (&self.job, &self.tuning);
         let list = |lines: Vec<String>| -> String {
             lines.iter().map(|line| format!("- {}\n", line.replace('\n', "; "))).collect()
         };
-        let rows =
-            tuning.decision.modules.iter().filter(|module| module.choice.is_some()).map(|module| {
-                let [id, kernels, rest @ ..] = &self.row(module)[..] else { return String::new() };
-                let cells = [format!("`{id}`"), format!("`{}`", kernels.replace('`', "'"))]
-                    .into_iter()
-                    .chain(rest.iter().cloned());
-                format!(
-                    "| {} |\n",
-                    cells
-                        .map(|cell| cell.trim().replace('|', "\\|").replace('\n', " "))
-                        .collect::<Vec<_>>()
-                        .join(" | ")
-                )
-            });
+        let mut rows = String::new();
+        for module in tuning.decision.modules.iter().filter(|module| module.choice.is_some()) {
+            let [id, kernels, share, choice, gain] = self.row(module);
+            let cells = [ui::quoted(id), ui::quoted(kernels), share, ui::quoted(choice), gain];
+            rows +=
+                &format!("| {} |\n", cells.map(|cell| cell.trim().replace('|', "\\|")).join(" | "));
+        }
         let mut gaps = self.gaps();
-        for (what, names) in [
-            ("replaced by native code", &tuning.left_out.native),
-            ("in no module", &tuning.left_out.unmatched),
-        ] {
-            gaps.extend((!names.is_empty()).then(|| {
-                format!(
-                    "kernels {what}: {}",
-                    ui::some_of(names.iter().map(|name| format!("`{name}`")))
-                )
-            }));
+        let LeftOut { native, unmatched, .. } = &tuning.left_out;
+        for (what, names) in [("replaced by native code", native), ("in no module", unmatched)] {
+            if !names.is_empty() {
+                gaps.push(format!("kernels {what}: {}", ui::some_of(names.iter().map(ui::quoted))));
+            }
         }
         gaps.extend(tuning.decision.caveats.clone());
-        gaps.extend(
-            tuning.trials.workloads.is_empty().then(|| {
-                "the result itself was not timed: the gain is expected from profiles".into()
-            }),
-        );
-        let mut method = vec![format!(
-            "base `{}`; variants {}",
-            job.base,
-            ui::some_of(
-                tuning.decision.variants.iter().map(|variant| format!("`{}`", variant.pack))
-            )
-        )];
-        method.extend(
-            job.measured.iter().map(|[pack, profile]| format!("profile `{profile}` of `{pack}`")),
-        );
-        method.extend(job.checks.iter().map(|check| format!("check `{check}`")));
+        if tuning.trials.workloads.is_empty() {
+            gaps.push("the result itself was not timed: the gain is expected from profiles".into());
+        }
+        let variants = tuning.decision.variants.iter().map(|variant| ui::quoted(&variant.pack));
+        let mut method =
+            vec![format!("base {}; variants {}", ui::quoted(&job.base), ui::some_of(variants))];
+        for [pack, profile] in &job.measured {
+            method.push(format!("profile {} of {}", ui::quoted(profile), ui::quoted(pack)));
+        }
+        method.extend(job.checks.iter().map(|check| format!("check {}", ui::quoted(&check.text))));
         format!(
-            "{REPORT_MARK}\n# Tuned pack\n\n{}\n## Choices\n\n\
-             | Module | Kernels | Share of the time | Variant | Gain |\n| --- | --- | --- | --- | --- |\n{}\n\
+            "# Tuned pack\n\n{}\n## Choices\n\n\
+             | Module | Kernels | Share of the time | Variant | Gain |\n| --- | --- | --- | --- | --- |\n{rows}\n\
              ## Not covered\n\n{}\n## How it was measured\n\n{}\n\
              Kernel times were fitted with an effect for each object and a drift for each run. A module switches if it \
              gains more than {}% and its 99.7% interval, in brackets, lies above zero. A measured gain is from runs \
              that had no part in the choosing.\n",
-            list(
-                [vec![self.headline()], self.measurements(), vec![self.validation().into()]]
-                    .concat()
-            ),
-            rows.collect::<String>(),
+            list([vec![self.headline()], self.measurements(), vec![self.validation()]].concat()),
             if gaps.is_empty() { "Every module ran.\n".into() } else { list(gaps) },
             list(method),
             job.min_gain_percent
         )
     }
-}
-
-fn interval(gain: Gain) -> String {
-    format!("{:+.1}% [{:+.1}, {:+.1}]", gain.percent, gain.low, gain.high)
 }
 
 fn workload_line(workload: &WorkloadResult) -> String {
@@ -261,14 +241,16 @@ fn workload_line(workload: &WorkloadResult) -> String {
     let result = match &workload.confirmation {
         None => "none of its modules switches".into(),
         Some(confirmation) => format!(
-            "expected {:+.1}%, measured {}: {}",
-            confirmation.expected_gain_percent,
-            confirmation.measured_gain.map_or("with too few samples".into(), interval),
+            "{confirmation}: {}",
             if confirmation.confirmed { "confirmed" } else { "the gain is not confirmed" }
         ),
     };
     let doubt = if workload.used_pack { "" } else { "\nit was not seen to use the pack" };
-    format!("`{}`: {}{reused}\n{result}{doubt}", workload.command, ui::count(workload.runs, "run"))
+    format!(
+        "{}: {}{reused}\n{result}{doubt}",
+        ui::quoted(&workload.command),
+        ui::count(workload.runs, "run")
+    )
 }
 
 impl Report for Tuned {
@@ -286,7 +268,7 @@ impl Report for Tuned {
             self.measurements(),
             vec![self.headline()],
             written.collect(),
-            vec![self.validation().into()],
+            vec![self.validation()],
         ];
         let lines: Vec<String> =
             lines.concat().iter().map(|line| ui::hanging(&ui::wrapped(line, WIDTH - 2))).collect();

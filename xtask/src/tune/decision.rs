@@ -70,6 +70,8 @@ pub enum Reason {
     WithinNoise,
     TooFewSamples,
     Identical,
+    /// It gains in the sum, but one workload is clearly slower with it.
+    SlowsAWorkload,
     Unmeasured,
     FailedCheck,
     Crashed,
@@ -99,20 +101,49 @@ pub fn fit_all(workloads: &[Vec<Run>]) -> Vec<Evidence<'_>> {
     workloads.iter().map(|runs| Evidence::new(runs, ASSUMED)).collect()
 }
 
-pub fn is_clear(gain: Gain, min_gain_percent: f64) -> bool {
-    gain.percent > min_gain_percent && gain.low > 0.0
+/// What it takes for a module to switch.
+#[derive(Clone, Copy)]
+pub struct Bar {
+    pub min_gain_percent: f64,
+    /// The fewest timings of the base's object. One alone may be from a cold GPU.
+    pub base_timings: usize,
+    /// The gain must be so many times the margin of its interval.
+    margins: f64,
+}
+
+impl Bar {
+    pub fn new(min_gain_percent: f64, base_timings: usize) -> Self {
+        Self { min_gain_percent, base_timings, margins: 1.0 }
+    }
+
+    pub fn is_cleared_by(self, gain: Gain) -> bool {
+        gain.percent > self.min_gain_percent.max(self.margins * (gain.percent - gain.low))
+    }
+
+    /// Among many objects that are no better, one looks so by chance. So the bar is raised to where
+    /// that is seen in one tuning of a hundred, until some object has cleared it even there.
+    pub fn against_chance(self, contests: &[Contest], workloads: &[Evidence<'_>]) -> Self {
+        let rivals = contests.iter().flat_map(|contest| {
+            contest.rivals().into_iter().map(move |(object, _)| (contest, object))
+        });
+        let gains: Vec<Gain> =
+            rivals.filter_map(|rival| evidence::compare(workloads, &[rival])?.gain()).collect();
+        // A margin is three standard errors, which is enough for seven comparisons.
+        let errors = (9.0 + 2.0 * (gains.len() as f64 / 7.0).max(1.0).ln()).sqrt();
+        let raised = Self { margins: errors / 3.0, ..self };
+        if gains.iter().any(|gain| raised.is_cleared_by(*gain)) { self } else { raised }
+    }
 }
 
 pub fn decide(
     contests: &[Contest],
     workloads: &[Evidence<'_>],
     faults: &[Fault],
-    min_gain_percent: f64,
+    bar: Bar,
 ) -> Decision {
-    let mut modules: Vec<_> = contests
-        .iter()
-        .map(|contest| decide_module(contest, workloads, faults, min_gain_percent))
-        .collect();
+    let bar = bar.against_chance(contests, workloads);
+    let mut modules: Vec<_> =
+        contests.iter().map(|contest| decide_module(contest, workloads, faults, bar)).collect();
     modules.sort_by(|a, b| b.base_ms.unwrap_or(0.0).total_cmp(&a.base_ms.unwrap_or(0.0)));
     let count = contests.first().map_or(0, |contest| contest.variants.len());
     let variants: Vec<_> = (0..count).map(|at| summarise(at, contests, workloads)).collect();
@@ -125,7 +156,7 @@ pub fn decide(
     {
         caveats.push(format!(
             "no controls (timed modules identical to the base's) and no repeats for {}, so the drift between runs is assumed and the intervals are wide",
-            ui::some_of(lonely.map(|variant| format!("`{}`", variant.pack)))
+            ui::some_of(lonely.map(|variant| ui::quoted(&variant.pack)))
         ));
     }
     let undecided: Vec<_> = modules
@@ -136,17 +167,24 @@ pub fn decide(
     if !undecided.is_empty() {
         caveats.push(format!(
             "too few samples to judge {}\nprofile more launches, or give two runs of each pack: a stats file without StdDev is one sample",
-            ui::some_of(undecided)
+            ui::some_of(undecided.iter().map(ui::quoted))
         ));
     }
     Decision { variants, modules, caveats }
+}
+
+/// A variant's object that has been timed, and is not barred.
+struct Candidate<'a> {
+    pack: &'a Utf8PathBuf,
+    gain: Gain,
+    wins: bool,
 }
 
 fn decide_module(
     contest: &Contest,
     workloads: &[Evidence<'_>],
     faults: &[Fault],
-    min_gain_percent: f64,
+    bar: Bar,
 ) -> ModuleDecision {
     let base_ms: f64 = workloads.iter().map(|evidence| evidence.base_ms(contest)).sum();
     let times = contest.variants.iter().map(|(pack, object)| {
@@ -163,22 +201,30 @@ fn decide_module(
     let times: Vec<VariantTime> = times.collect();
     let has = |test: &dyn Fn(&VariantTime) -> bool| times.iter().any(test);
 
-    let sound = times
+    let is_base_known = workloads
         .iter()
-        .filter(|time| time.fault.is_none())
-        .filter_map(|time| Some((time.gain?, &time.pack)));
-    // Of two variants with one object, the first is taken.
-    let best = sound.rev().max_by(|(a, _), (b, _)| {
-        is_clear(*a, min_gain_percent)
-            .cmp(&is_clear(*b, min_gain_percent))
-            .then(a.percent.total_cmp(&b.percent))
+        .all(|evidence| !(1..bar.base_timings).contains(&evidence.base_timings(contest)));
+    let slows_a_workload = |object: Sha256| {
+        let alone = workloads.chunks(1).map(|one| evidence::compare(one, &[(contest, object)]));
+        alone.filter_map(|ratio| ratio?.gain()).any(|gain| gain.high < 0.0)
+    };
+    let candidates = times.iter().zip(&contest.variants).filter_map(|(time, (_, object))| {
+        let gain = time.gain.filter(|_| time.fault.is_none())?;
+        let wins = is_base_known && bar.is_cleared_by(gain) && !slows_a_workload((*object)?);
+        Some(Candidate { pack: &time.pack, gain, wins })
     });
-    let reason = match best {
-        Some((gain, _)) if is_clear(gain, min_gain_percent) => Reason::Faster,
+    // Of two variants with one object, the first is taken.
+    let best = candidates
+        .rev()
+        .max_by(|a, b| a.wins.cmp(&b.wins).then(a.gain.percent.total_cmp(&b.gain.percent)));
+    let reason = match &best {
+        Some(best) if best.wins => Reason::Faster,
         _ if has(&|time| time.fault == Some(FaultKind::FailedCheck)) => Reason::FailedCheck,
         _ if has(&|time| time.fault == Some(FaultKind::Crashed)) => Reason::Crashed,
         _ if has(&|time| time.ms.is_some() && time.gain.is_none()) => Reason::TooFewSamples,
-        Some((gain, _)) if gain.percent > min_gain_percent => Reason::WithinNoise,
+        Some(best) if bar.is_cleared_by(best.gain) && is_base_known => Reason::SlowsAWorkload,
+        Some(best) if bar.is_cleared_by(best.gain) => Reason::TooFewSamples,
+        Some(best) if best.gain.percent > bar.min_gain_percent => Reason::WithinNoise,
         Some(_) => Reason::BelowMinGain,
         None if base_ms > 0.0 && has(&|time| time.identical) => Reason::Identical,
         None => Reason::Unmeasured,
@@ -187,9 +233,9 @@ fn decide_module(
         id: contest.id,
         kernels: contest.symbols.iter().map(|symbol| kernel_name::readable(symbol)).collect(),
         base_ms: (base_ms > 0.0).then_some(base_ms),
-        choice: best.filter(|_| reason == Reason::Faster).map(|(_, pack)| pack.clone()),
+        choice: best.as_ref().filter(|best| best.wins).map(|best| best.pack.clone()),
         reason,
-        gain: best.map(|(gain, _)| gain),
+        gain: best.map(|best| best.gain),
         times,
     }
 }
@@ -259,7 +305,7 @@ mod tests {
         let mut switched = 0;
         for _ in 0..100 {
             let runs = [(0..4).cycle().take(4 * runs).map(&mut run).collect()];
-            switched += decide(&contests, &fit_all(&runs), &[], 0.5)
+            switched += decide(&contests, &fit_all(&runs), &[], Bar::new(0.5, 1))
                 .modules
                 .iter()
                 .filter(|module| module.choice.is_some())

@@ -13,7 +13,7 @@ use crate::pack::Pack;
 use crate::pack::kernel_index::KernelIndex;
 
 /// Of a workload, the latest this many runs count. Fitting takes their number cubed.
-const MOST_RUNS: usize = 150;
+pub const MOST_RUNS: usize = 150;
 
 /// A module, and the objects that it could have.
 pub struct Contest {
@@ -86,6 +86,12 @@ pub struct Gain {
     pub high: f64,
 }
 
+impl std::fmt::Display for Gain {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:+.1}% [{:+.1}, {:+.1}]", self.percent, self.low, self.high)
+    }
+}
+
 impl Ratio {
     pub fn gain(self) -> Option<Gain> {
         let (margin, percent) =
@@ -138,6 +144,12 @@ impl<'a> Evidence<'a> {
             ))
         });
         kernels.collect()
+    }
+
+    /// The runs that timed a module with the base's object.
+    pub fn base_timings(&self, contest: &Contest) -> usize {
+        let cells = contest.symbols.iter().filter_map(|own| self.cells.get(&(contest.base, own)));
+        cells.map(|(_, launches)| launches.len()).max().unwrap_or(0)
     }
 
     pub fn base_ms(&self, contest: &Contest) -> f64 {

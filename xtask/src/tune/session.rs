@@ -1,47 +1,62 @@
-//! The loop that starts the user's commands: explore, check, confirm, and trace what goes wrong.
+//! Starting the user's commands, and the one rule for when they fail.
+//!
+//! A pack has *failed* if a check fails on it once, or a benchmark does both before and after a good
+//! run of the base. The failure is narrowed to the fewest objects with which it is seen, and those
+//! are *barred*. But whenever the base fails too, nothing is barred and the tuning stops.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use camino::Utf8PathBuf;
 
 use super::bench::{self, Bench, Outcome, Role};
-use super::command::UserCommand;
-use super::culprit::{self, Culprit};
-use super::decision;
+use super::command::{NamedFile, UserCommand};
 use super::evidence::{Contest, Run};
+use super::field::Field;
 use super::measurements::Reader;
-use super::record::{Event, Fault, FaultKind, Record};
-use super::schedule::Schedule;
-use crate::formats::digest::{FatbinId, Sha256};
+use super::profile_file::Profile;
+use super::record::{Event, FailedCheck, Fault, FaultKind, Record};
+use super::suspects;
+use crate::formats::digest::Sha256;
 use crate::host::interrupt;
 use crate::host::process::Ending;
 use crate::pack::choices::Choices;
-use crate::ui::{self, Progress};
+use crate::ui;
 
-/// A variant is given up after this many of its objects have crashed, if none has run.
+/// When so many objects of a variant have crashed and none has run, its others are not tried.
 const MOST_CRASHES: usize = 3;
-/// A tuning ends after this many failures of its benchmarks that could not be traced.
-const MOST_UNTRACED: usize = 3;
 
 pub struct Session<'a> {
+    pub field: &'a Field,
     pub bench: Bench<'a>,
     pub record: Record,
     pub reader: Reader<'a>,
-    pub contests: &'a [Contest],
-    pub workloads: Vec<Workload>,
-    pub checks: Vec<UserCommand>,
-    /// Whether any run of a pack with a variant's object has succeeded in this session.
-    pub has_run_a_variant: bool,
-    pub untraced_failures: usize,
+    pub workloads: Vec<Workload<'a>>,
+    pub checks: &'a [UserCommand],
 }
 
-pub struct Workload {
-    pub command: UserCommand,
+pub struct Workload<'a> {
+    pub command: &'a UserCommand,
     pub id: Sha256,
+    files: Vec<NamedFile>,
+    /// Whether the record has those of them that a run only reads.
+    are_files_recorded: bool,
     /// The runs that the record had, and the starts of the command since.
     pub reused: usize,
     pub started: usize,
+    pub has_run_a_variant: bool,
+}
+
+impl Workload<'_> {
+    pub fn forget_times(&mut self, record: &mut Record) -> Result<()> {
+        (self.reused, self.are_files_recorded) = (0, false);
+        record.add(Event::Distrust(self.id))
+    }
+}
+
+enum Trial<T> {
+    Passed(T),
+    Failed(Failure),
 }
 
 struct Failure {
@@ -49,344 +64,270 @@ struct Failure {
     log: Utf8PathBuf,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Purpose {
-    Choosing,
-    Confirming,
+/// A benchmark or a check, by its place among those.
+#[derive(Clone, Copy)]
+enum Command {
+    Benchmark(usize),
+    Check(usize),
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
+    /// Adds a benchmark, with its recorded times unless one of its files has changed since.
+    pub fn add_workload(&mut self, command: &'a UserCommand) -> Result<()> {
+        let (id, files) = (command.workload(self.field.arch())?, command.named_files());
+        if self.workloads.iter().any(|known| known.id == id) {
+            return Ok(());
+        }
+        let now = BTreeMap::from_iter(files.iter().map(|file| (&file.path, file.sha256)));
+        let mut recorded =
+            self.record.known.workloads.get(&id).into_iter().flat_map(|own| &own.files);
+        if let Some((path, _)) = recorded.find(|(path, sha256)| now.get(path) != Some(sha256)) {
+            ui::note(format_args!("`{path}` has changed, so `{}` is measured again", command.text));
+            self.record.add(Event::Distrust(id))?;
+        }
+        let reused = self.record.known.runs(id).len();
+        if reused > 0 {
+            let runs = ui::count(reused, "earlier run");
+            ui::note(format_args!("reusing {runs} of `{}`; --fresh starts again", command.text));
+        }
+        self.workloads.push(Workload {
+            command,
+            id,
+            files,
+            are_files_recorded: false,
+            reused,
+            started: 0,
+            has_run_a_variant: false,
+        });
+        Ok(())
+    }
+
     /// Each workload's runs, less the kernels that are to be skipped.
     pub fn runs(&self) -> Vec<Vec<Run>> {
-        self.workloads
-            .iter()
-            .map(|workload| {
-                self.record.runs(workload.id).map(|run| self.reader.without_skipped(run)).collect()
-            })
+        let recorded = self.workloads.iter().map(|workload| self.record.known.runs(workload.id));
+        recorded
+            .map(|runs| runs.iter().map(|run| self.reader.without_skipped(run)).collect())
             .collect()
     }
 
-    /// Runs the workloads in turn, until no contest is worth a further run.
-    pub fn explore(
-        &mut self,
-        min_gain_percent: f64,
-        most_runs: usize,
-        pins: &Choices,
-    ) -> Result<()> {
-        let progress = Progress::start("Measuring", most_runs * self.workloads.len());
-        loop {
-            let mut barred: BTreeSet<Sha256> =
-                self.record.faults().iter().map(|fault| fault.object).collect();
-            let dropped = self.dropped_variants();
-            for contest in self.contests {
-                let rivals = contest.rivals().into_iter();
-                barred.extend(
-                    rivals
-                        .filter(|(_, folder)| {
-                            pins.contains_key(&contest.id) || dropped.contains(folder)
-                        })
-                        .map(|(object, _)| object),
-                );
-            }
-            let (runs, schedule) = (
-                self.runs(),
-                Schedule { contests: self.contests, barred: &barred, min_gain_percent, most_runs },
-            );
-            let evidence = decision::fit_all(&runs);
-            let wanted = (0..runs.len()).filter_map(|at| Some((at, schedule.next(&evidence, at)?)));
-            let Some((at, choices)) = wanted.min_by_key(|(at, _)| runs[*at].len()) else {
-                return Ok(());
-            };
-            let workload = &self.workloads[at];
-            progress.tell(format_args!(
-                "run {} of `{}`, with {} from variants",
-                runs[at].len() + 1,
-                workload.command.text,
-                ui::count(choices.len(), "module")
-            ));
-            if let Err(failure) = self.measure(at, &choices, Purpose::Choosing)? {
-                self.trace_crash(at, &choices, failure)?;
-            }
-            progress.advance();
+    pub fn record_run(&mut self, at: usize, run: Run) -> Result<()> {
+        self.record.add(Event::Run { workload: self.workloads[at].id, run })
+    }
+
+    /// The barred objects. Until a failed check has been narrowed, all of its pack are.
+    pub fn faults(&self) -> Vec<Fault> {
+        let mut faults = self.record.known.faults.clone();
+        for FailedCheck { objects, log, .. } in &self.record.known.untraced {
+            let kind = FaultKind::FailedCheck;
+            faults.extend(objects.iter().map(|&object| Fault { object, kind, log: log.clone() }));
         }
+        faults
     }
 
     /// The variants of which several objects have crashed, and none has run.
     pub fn dropped_variants(&self) -> Vec<Utf8PathBuf> {
-        let crashed: Vec<Sha256> = self
-            .record
-            .faults()
-            .iter()
-            .filter(|fault| fault.kind == FaultKind::Crashed)
-            .map(|fault| fault.object)
-            .collect();
+        let known = &self.record.known;
+        let has_crashed = |object: &&Sha256| {
+            known.faults.iter().any(|own| own.object == **object && own.kind == FaultKind::Crashed)
+        };
         let is_dropped = |folder: &&Utf8PathBuf| {
-            let rivals = self.contests.iter().flat_map(Contest::rivals);
-            let own: Vec<Sha256> =
+            let rivals = self.field.contests.iter().flat_map(Contest::rivals);
+            let own: BTreeSet<Sha256> =
                 rivals.filter(|(_, first)| first == folder).map(|(object, _)| object).collect();
-            own.iter().filter(|object| crashed.contains(object)).count() >= MOST_CRASHES
-                && !own.iter().any(|object| self.has_run(*object))
+            let mut runs = self.workloads.iter().flat_map(|workload| known.runs(workload.id));
+            own.iter().filter(has_crashed).count() >= MOST_CRASHES
+                && runs.all(|run| run.loaded.is_disjoint(&own))
         };
-        self.bench.variants.keys().filter(is_dropped).cloned().collect()
+        self.field.variants.keys().filter(is_dropped).cloned().collect()
     }
 
-    fn has_run(&self, object: Sha256) -> bool {
-        self.workloads
-            .iter()
-            .any(|workload| self.record.runs(workload.id).any(|run| run.loaded.contains(&object)))
-    }
-
-    /// Runs the base and the chosen pack by turns. `None` if that pack crashed, and an object was blamed.
-    pub fn confirm(
-        &mut self,
-        at: usize,
-        choices: &Choices,
-        pairs: usize,
-    ) -> Result<Option<Vec<Run>>> {
-        let mut runs = Vec::new();
-        for pair in 0..pairs {
-            // Each takes its turn to go first, against a card that warms up.
-            let mut both = [(Choices::new(), None), (choices.clone(), None)];
-            for side in [pair % 2, 1 - pair % 2] {
-                let (choices, run) = &mut both[side];
-                let objects = self
-                    .bench
-                    .base
-                    .manifest
-                    .modules()
-                    .map(|(id, module)| self.object(choices, id).unwrap_or(module.sha256));
-                let loaded: BTreeSet<Sha256> = objects.collect();
-                let recorded = self
-                    .record
-                    .confirming_runs(self.workloads[at].id)
-                    .filter(|run| run.loaded == loaded)
-                    .nth(pair)
-                    .cloned();
-                ui::note(format_args!(
-                    "timing {} with `{}`",
-                    ["the base", "the result"][side],
-                    self.workloads[at].command.text
-                ));
-                match recorded.map_or_else(
-                    || self.measure(at, choices, Purpose::Confirming),
-                    |run| Ok(Ok(run)),
-                )? {
-                    Ok(measured) => *run = Some(self.reader.without_skipped(&measured)),
-                    Err(failure) => return self.trace_crash(at, choices, failure).map(|()| None),
-                }
-            }
-            runs.extend(both.into_iter().filter_map(|(_, run)| run));
+    /// A run of a benchmark. `None` if the pack has failed, and objects of it are now barred.
+    pub fn measure(&mut self, at: usize, choices: &Choices) -> Result<Option<Run>> {
+        let switched = self.field.switched(choices);
+        if switched.is_empty() {
+            return self.measure_base(at).map(Some);
         }
-        Ok(Some(runs))
-    }
-
-    /// A run that fails or hangs is tried once more.
-    fn measure(
-        &mut self,
-        at: usize,
-        choices: &Choices,
-        purpose: Purpose,
-    ) -> Result<Result<Run, Failure>> {
-        let pack = self.bench.stage(choices)?;
-        let workload = &mut self.workloads[at];
-        let mut is_second_try = false;
-        loop {
-            let outcome = self.bench.run(&workload.command, Role::Benchmark, &pack.folder)?;
-            workload.started += 1;
-            let run = match outcome.ending.succeeded() {
-                true => self
-                    .reader
-                    .read(&outcome.log, &pack.manifest)
-                    .map_err(|error| format!("{error:#}")),
-                false => Err(what_happened("benchmark", &outcome)),
-            };
-            interrupt::check()?;
-            match run {
-                Ok(run) => {
-                    let workload = workload.id;
-                    if outcome.says_pack_was_used && !self.record.uses_pack(workload) {
-                        self.record.add(Event::UsesPack(workload))?;
-                    }
-                    self.record.add(match purpose {
-                        Purpose::Choosing => Event::Run { workload, run: run.clone() },
-                        Purpose::Confirming => Event::ConfirmingRun { workload, run: run.clone() },
-                    })?;
-                    self.has_run_a_variant |= !choices.is_empty();
-                    return Ok(Ok(run));
-                }
-                Err(reason) if is_second_try => {
-                    return Ok(Err(Failure { reason, log: outcome.log }));
-                }
-                Err(reason) => ui::note(format_args!("trying once more: {reason}")),
+        match self.start_benchmark(at, choices)? {
+            Trial::Passed(run) => return Ok(Some(run)),
+            Trial::Failed(Failure { reason, .. }) => {
+                ui::note(format_args!("trying the base, and then once more: {reason}"))
             }
-            is_second_try = true;
+        }
+        self.prove_base(Command::Benchmark(at))?;
+        match self.start_benchmark(at, choices)? {
+            Trial::Passed(run) => Ok(Some(run)),
+            Trial::Failed(failure) => {
+                self.bar_suspects(Command::Benchmark(at), &switched, failure).map(|()| None)
+            }
         }
     }
 
-    /// Finds the object that makes a workload fail. The runs that succeed on the way are evidence too.
-    fn trace_crash(&mut self, at: usize, choices: &Choices, mut failure: Failure) -> Result<()> {
-        let base_failed = |failure: Failure| {
-            anyhow::anyhow!(
-                "the base cannot be measured: {}\n{}\nfinished runs are kept; run the same command again",
-                failure.reason,
-                bench::what_the_bridge_needs()
-            )
+    fn measure_base(&mut self, at: usize) -> Result<Run> {
+        match self.start_benchmark(at, &Choices::new())? {
+            Trial::Passed(run) => return Ok(run),
+            Trial::Failed(failure) => {
+                ui::note(format_args!("trying once more: {}", failure.reason))
+            }
+        }
+        match self.start_benchmark(at, &Choices::new())? {
+            Trial::Passed(run) => Ok(run),
+            Trial::Failed(Failure { reason, .. }) => bail!(
+                "the base cannot be measured: {reason}\n{}\nfinished runs are kept; run the same command again",
+                bench::what_the_bridge_needs(self.workloads[at].command)
+            ),
+        }
+    }
+
+    /// The log of a check that has passed. `None` if it has failed, and objects are now barred.
+    pub fn check(&mut self, at: usize, choices: &Choices) -> Result<Option<Profile>> {
+        let switched = self.field.switched(choices);
+        let failure = match self.start_check(at, choices)? {
+            Trial::Passed(log) => return Ok(Some(log)),
+            Trial::Failed(failure) => failure,
         };
-        if choices.is_empty() {
-            return Err(base_failed(failure));
+        if switched.is_empty() {
+            return self.give_up_check(at, failure);
         }
-        let culprit = culprit::find(choices, &mut |trial| {
-            ui::note(format_args!(
-                "tracing the failure, with {} from variants",
-                ui::count(trial.len(), "module")
-            ));
-            Ok(self.measure(at, trial, Purpose::Choosing)?.map_err(|again| failure = again).is_ok())
+        self.record.add(Event::FailedCheck(FailedCheck {
+            check: self.checks[at].workload(self.field.arch())?,
+            objects: switched.keys().filter_map(|id| self.field.object(choices, id)).collect(),
+            log: failure.log.clone(),
+        }))?;
+        self.bar_suspects(Command::Check(at), &switched, failure).map(|()| None)
+    }
+
+    /// Goes on narrowing the failed checks at which an earlier tuning was stopped.
+    pub fn narrow_untraced(&mut self) -> Result<()> {
+        for FailedCheck { check, objects, log } in self.record.known.untraced.clone() {
+            let is_it =
+                |own: &UserCommand| own.workload(self.field.arch()).is_ok_and(|id| id == check);
+            let choices = objects.iter().map(|object| self.field.source_of(*object)).collect();
+            if let (Some(at), Some(choices)) = (self.checks.iter().position(is_it), choices) {
+                let reason = format!("the check failed before; see `{log}`");
+                self.bar_suspects(Command::Check(at), &choices, Failure { reason, log })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn bar_suspects(
+        &mut self,
+        command: Command,
+        failed: &Choices,
+        mut failure: Failure,
+    ) -> Result<()> {
+        let suspects = suspects::narrow(failed, &mut |trial| {
+            let modules = ui::count(trial.len(), "module");
+            ui::note(format_args!("tracing the failure, with {modules} from variants"));
+            let again = self.try_out(command, trial)?;
+            Ok(again.map(|again| failure = again).is_some())
         })?;
-        match culprit {
-            Culprit::Base => Err(base_failed(failure)),
-            Culprit::Module(id) => self.blame(choices, id, FaultKind::Crashed, &failure),
-            Culprit::AnyOf(_) => {
-                let problem = format!("a failure did not come again: {}", failure.reason);
-                self.untraced_failures += 1;
-                ensure!(
-                    self.untraced_failures < MOST_UNTRACED,
-                    "{problem}\nfinished runs are kept; find out why it fails now and then, and run the same command again"
-                );
-                ui::warn(format!("no object is barred, since {problem}"));
-                Ok(())
-            }
-        }
-    }
-
-    /// Runs each check on the base. Returns whether all were seen to use the pack.
-    pub fn check_base(&mut self) -> Result<bool> {
-        let mut all_use_it = !self.checks.is_empty();
-        for check in &self.checks {
-            ui::note(format_args!("checking the base with `{}`", check.text));
-            let pack = self.bench.stage(&Choices::new())?;
-            let outcome = self.bench.run(check, Role::Check, &pack.folder)?;
-            ensure!(
-                outcome.ending.succeeded(),
-                "the check {} on the base itself, so it cannot judge a variant\nsee `{}`; {}",
-                outcome.ending,
-                outcome.log,
-                bench::what_the_bridge_needs()
+        self.prove_base(command)?;
+        let kind = match command {
+            Command::Benchmark(_) => FaultKind::Crashed,
+            Command::Check(_) => FaultKind::FailedCheck,
+        };
+        if suspects.len() > 1 {
+            ui::warn(
+                "the failure comes only now and then, or with several objects together, so every object that may be the cause is barred",
             );
-            if !outcome.says_pack_was_used
-                && !self.bench.fails_without_a_pack(check, Role::Check)?
-            {
-                ui::warn(format!(
-                    "the check `{}` passes without any pack, so it validates nothing\n{}",
-                    check.text,
-                    bench::what_the_bridge_needs()
-                ));
-                all_use_it = false;
-            }
         }
-        Ok(all_use_it)
+        for (id, folder) in &suspects {
+            let Some(object) = self.field.object(&suspects, id) else { bail!(failure.reason) };
+            ui::warn(format!("module {id} of `{folder}` will not be used: {}", failure.reason));
+            self.record.add(Event::Fault(Fault { object, kind, log: failure.log.clone() }))?;
+        }
+        Ok(())
     }
 
-    /// Whether every check passes. If not, objects have been blamed. A check gets no second try,
-    /// in a later tuning either, since wrong pixels may come only now and then.
-    pub fn check(&mut self, choices: &Choices) -> Result<bool> {
-        // That is the base, which has passed already.
-        if choices.is_empty() {
-            return Ok(true);
+    /// One start of a command, and how it failed if it did. A good run is evidence too.
+    fn try_out(&mut self, command: Command, choices: &Choices) -> Result<Option<Failure>> {
+        match command {
+            Command::Benchmark(at) => match self.start_benchmark(at, choices)? {
+                Trial::Passed(run) => self.record_run(at, run).map(|()| None),
+                Trial::Failed(failure) => Ok(Some(failure)),
+            },
+            Command::Check(at) => match self.start_check(at, choices)? {
+                Trial::Passed(_) => Ok(None),
+                Trial::Failed(failure) => Ok(Some(failure)),
+            },
         }
-        let objects: BTreeSet<Sha256> =
-            choices.keys().filter_map(|id| self.object(choices, *id)).collect();
-        for at in 0..self.checks.len() {
-            let check = self.checks[at].workload(&self.bench.base.manifest.header.arch)?;
-            let mut failure = match self.record.failed_check(check, &objects).cloned() {
-                Some(log) => {
-                    Failure { reason: format!("the check failed before; see `{log}`"), log }
-                }
-                None => {
-                    let Err(failure) = self.run_check(at, choices)? else { continue };
-                    let (objects, log) = (objects.clone(), failure.log.clone());
-                    self.record.add(Event::FailedCheck { check, objects, log })?;
-                    failure
-                }
-            };
-            let culprit = culprit::find(choices, &mut |trial| {
-                Ok(self.run_check(at, trial)?.map_err(|again| failure = again).is_ok())
-            })?;
-            let blamed = match culprit {
-                Culprit::Base => {
-                    self.record.add(Event::BrokenCheck(check))?;
-                    bail!(
-                        "the check now fails on the base itself: {}\nfinished runs are kept; run the same command again",
-                        failure.reason
-                    )
-                }
-                Culprit::Module(id) => vec![id],
-                Culprit::AnyOf(ids) => {
-                    ui::warn(
-                        "the check fails only now and then, so every object that may be the cause is barred\nif the check itself is at fault, mend it and pass --fresh",
-                    );
-                    ids
-                }
-            };
-            for id in blamed {
-                self.blame(choices, id, FaultKind::FailedCheck, &failure)?;
-            }
-            return Ok(false);
-        }
-        Ok(true)
     }
 
-    fn run_check(&mut self, at: usize, choices: &Choices) -> Result<Result<(), Failure>> {
-        ui::note(format_args!(
-            "checking with {} from variants",
-            ui::count(choices.len(), "module")
-        ));
+    /// Ends the tuning unless a command works on the base.
+    fn prove_base(&mut self, command: Command) -> Result<()> {
+        match command {
+            Command::Benchmark(at) => {
+                self.measure_base(at).and_then(|run| self.record_run(at, run))
+            }
+            Command::Check(at) => match self.start_check(at, &Choices::new())? {
+                Trial::Passed(_) => Ok(()),
+                Trial::Failed(failure) => {
+                    self.record
+                        .add(Event::BrokenCheck(self.checks[at].workload(self.field.arch())?))?;
+                    self.give_up_check(at, failure)
+                }
+            },
+        }
+    }
+
+    fn give_up_check<T>(&self, at: usize, Failure { reason, .. }: Failure) -> Result<T> {
+        bail!(
+            "the check fails on the base itself, so it cannot judge a variant: {reason}\n{}\nfinished runs are kept; run the same command again",
+            bench::what_the_bridge_needs(&self.checks[at])
+        )
+    }
+
+    fn start_benchmark(&mut self, at: usize, choices: &Choices) -> Result<Trial<Run>> {
+        let (pack, workload) = (self.bench.stage(choices)?, &mut self.workloads[at]);
+        let outcome = self.bench.run(workload.command, Role::Benchmark, &pack.folder)?;
+        workload.started += 1;
+        let mut shows_use = false;
+        let read = read_log("benchmark", &outcome).and_then(|profile| {
+            shows_use = profile.remarks.selected_pack_runtime;
+            self.reader.read(profile, &pack.manifest)
+        });
+        let trial = trial_of(read, outcome)?;
+        if let Trial::Passed(_) = trial {
+            if shows_use && !self.record.known.uses_pack(workload.id) {
+                self.record.add(Event::UsesPack(workload.id))?;
+            }
+            workload.has_run_a_variant |= !choices.is_empty();
+            if !workload.are_files_recorded {
+                let inputs = workload.files.iter().filter(|file| file.is_untouched());
+                let files = inputs.map(|file| (file.path.clone(), file.sha256)).collect();
+                self.record.add(Event::Files { workload: workload.id, files })?;
+                workload.are_files_recorded = true;
+            }
+        }
+        Ok(trial)
+    }
+
+    fn start_check(&mut self, at: usize, choices: &Choices) -> Result<Trial<Profile>> {
         let pack = self.bench.stage(choices)?;
         let outcome = self.bench.run(&self.checks[at], Role::Check, &pack.folder)?;
-        Ok(match outcome.ending.succeeded() {
-            true => Ok(()),
-            false => Err(Failure { reason: what_happened("check", &outcome), log: outcome.log }),
-        })
-    }
-
-    fn blame(
-        &mut self,
-        choices: &Choices,
-        id: FatbinId,
-        kind: FaultKind,
-        Failure { reason, log }: &Failure,
-    ) -> Result<()> {
-        let Some(object) = self.object(choices, id) else { bail!("{reason}") };
-        ui::warn(format!("module {id} of `{}` will not be used: {reason}", choices[&id]));
-        self.record.add(Event::Fault(Fault { object, kind, log: log.clone() }))
-    }
-
-    /// The object that the choices give a module, if they name it.
-    pub fn object(&self, choices: &Choices, id: FatbinId) -> Option<Sha256> {
-        Some(self.bench.variants.get(choices.get(&id)?)?.manifest.module(id)?.sha256)
-    }
-
-    /// Whether a workload was seen to use the pack: by its log, or by failing without one.
-    pub fn uses_pack(&mut self, at: usize) -> Result<bool> {
-        let Workload { command, id, .. } = &self.workloads[at];
-        if !self.record.uses_pack(*id)
-            && self.bench.fails_without_a_pack(command, Role::Benchmark)?
-        {
-            self.record.add(Event::UsesPack(*id))?;
-        }
-        let is_seen = self.record.uses_pack(*id);
-        if !is_seen {
-            ui::warn(format!(
-                "the benchmark `{}` runs without any pack, so it may have timed ZLUDA against itself\n{}",
-                command.text,
-                bench::what_the_bridge_needs()
-            ));
-        }
-        Ok(is_seen)
+        trial_of(read_log("check", &outcome), outcome)
     }
 }
 
-fn what_happened(command: &str, Outcome { ending, log, .. }: &Outcome) -> String {
-    let is_slow = matches!(ending, Ending::TimedOut(_));
-    let advice = if is_slow { ", and raise --timeout if it is only slow" } else { "" };
-    format!("the {command} {ending}; see `{log}`{advice}")
+/// A script may well exit 0 after the program in it has refused the pack.
+fn read_log(role: &str, Outcome { ending, log }: &Outcome) -> Result<Profile> {
+    if !ending.succeeded() {
+        let is_slow = matches!(ending, Ending::TimedOut(_));
+        let advice = if is_slow { ", and raise --timeout if it is only slow" } else { "" };
+        bail!("the {role} {ending}; see `{log}`{advice}");
+    }
+    let profile = Profile::read(log)?;
+    if profile.remarks.refused_pack {
+        bail!("the runtime refused the pack; see `{log}`");
+    }
+    Ok(profile)
+}
+
+fn trial_of<T>(result: Result<T>, Outcome { log, .. }: Outcome) -> Result<Trial<T>> {
+    interrupt::check()?;
+    Ok(match result {
+        Ok(value) => Trial::Passed(value),
+        Err(error) => Trial::Failed(Failure { reason: format!("{error:#}"), log }),
+    })
 }

@@ -1,14 +1,16 @@
 //! What a tuning reports of the user's commands: each workload's runs, and the objects that failed.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use camino::Utf8PathBuf;
 use serde::Serialize;
 
+use super::bench::{self, Role};
 use super::confirmation::Confirmation;
-use super::evidence::Contest;
-use super::record::{Fault, FaultKind};
+use super::record::{Event, Fault, FaultKind};
 use super::session::{Session, Workload};
+use super::validation::Validation;
 use crate::formats::digest::FatbinId;
+use crate::ui;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -16,8 +18,8 @@ pub struct Trials {
     pub workloads: Vec<WorkloadResult>,
     pub faults: Vec<FaultyObject>,
     pub dropped: Vec<Dropped>,
-    /// Every check was seen to use the pack, and passed on the result.
-    pub validated: bool,
+    #[serde(flatten)]
+    pub validation: Validation,
     pub failed_check: Vec<FatbinId>,
     pub logs: Option<Utf8PathBuf>,
 }
@@ -51,15 +53,11 @@ pub struct Dropped {
 pub fn summarise(
     session: &mut Session<'_>,
     confirmations: Vec<Option<Confirmation>>,
-    validated: bool,
+    validation: Validation,
 ) -> Result<Trials> {
-    let mut trials = Trials {
-        validated,
-        logs: (session.bench.started > 0).then(|| session.record.logs.clone()),
-        ..Trials::default()
-    };
+    let mut trials = Trials { validation, ..Trials::default() };
     for (at, confirmation) in confirmations.into_iter().enumerate() {
-        let used_pack = session.uses_pack(at)?;
+        let used_pack = uses_pack(session, at, confirmation.as_ref())?;
         let Workload { command, reused, started, .. } = &session.workloads[at];
         trials.workloads.push(WorkloadResult {
             command: command.text.clone(),
@@ -69,26 +67,35 @@ pub fn summarise(
             confirmation,
         });
     }
-    for fault in session.record.faults() {
-        let holds_it = |contest: &Contest| {
-            Some((
-                contest.id,
-                contest.rivals().into_iter().find(|(object, _)| *object == fault.object)?.1.clone(),
-            ))
-        };
-        if let Some((id, pack)) = session.contests.iter().find_map(holds_it) {
-            trials.failed_check.extend(
-                (fault.kind == FaultKind::FailedCheck && !trials.failed_check.contains(&id))
-                    .then_some(id),
-            );
-            trials.faults.push(FaultyObject { id, pack, fault });
+    for fault in session.faults() {
+        let Some((id, pack)) = session.field.source_of(fault.object) else { continue };
+        if fault.kind == FaultKind::FailedCheck && !trials.failed_check.contains(&id) {
+            trials.failed_check.push(id);
         }
+        trials.faults.push(FaultyObject { id, pack, fault });
     }
     let reason = "the benchmark failed with each of its modules that was tried";
-    trials.dropped = session
-        .dropped_variants()
-        .into_iter()
-        .map(|pack| Dropped { pack, reason: reason.into() })
-        .collect();
+    let dropped = session.dropped_variants().into_iter();
+    trials.dropped = dropped.map(|pack| Dropped { pack, reason: reason.into() }).collect();
+    trials.logs = session.bench.logs.folder().map(Into::into);
     Ok(trials)
+}
+
+/// By its log, or by failing without one. If neither, only a confirmed gain can stand.
+fn uses_pack(session: &mut Session<'_>, at: usize, timing: Option<&Confirmation>) -> Result<bool> {
+    let Workload { command, id, .. } = session.workloads[at];
+    if session.record.known.uses_pack(id) {
+        return Ok(true);
+    }
+    if session.bench.fails_without_a_pack(command, Role::Benchmark)? {
+        return session.record.add(Event::UsesPack(id)).map(|()| true);
+    }
+    let problem = format!(
+        "the benchmark `{}` runs without any pack, so it may have timed ZLUDA against itself\n{}",
+        command.text,
+        bench::what_the_bridge_needs(command)
+    );
+    ensure!(timing.is_none_or(|timing| timing.confirmed), "{problem}\nnothing was changed");
+    ui::warn(problem);
+    Ok(false)
 }

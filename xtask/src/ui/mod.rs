@@ -15,7 +15,7 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
 pub use progress::Progress;
-pub use words::{count, duration, ending, hanging, size, some_of, table, wrapped};
+pub use words::{count, duration, ending, hanging, quoted, size, some_of, table, wrapped};
 
 /// What a task returns. `--json` prints its fields, otherwise `text` is printed.
 pub trait Report: Serialize {

@@ -7,6 +7,19 @@ pub fn hanging(message: &str) -> String {
     message.trim_end().replace('\n', "\n  ")
 }
 
+/// A name in backticks. Whatever it holds, it stays text on one line, in Markdown too.
+pub fn quoted(name: impl Display) -> String {
+    let name = one_line(&name.to_string());
+    match name.split(|c| c != '`').map(str::len).max() {
+        None | Some(0) => format!("`{name}`"),
+        Some(longest) => format!("{0} {name} {0}", "`".repeat(longest + 1)),
+    }
+}
+
+fn one_line(text: &str) -> String {
+    super::printable(text).replace(['\n', '\t'], " ")
+}
+
 /// Breaks lines at blanks, so that they fit unless one word is too long.
 pub fn wrapped(text: &str, width: usize) -> String {
     let mut lines: Vec<String> = Vec::new();
@@ -35,9 +48,8 @@ pub fn ending(name: &str, width: usize) -> String {
 pub fn table(header: &[&str], rows: &[Vec<String>]) -> String {
     let header: Vec<String> = header.iter().map(|cell| cell.to_string()).collect();
     // A cell may hold a name from a file, which must not break its row.
-    let one_line = |cell: &String| super::printable(cell).replace(['\n', '\t'], " ");
     let rows: Vec<Vec<String>> =
-        rows.iter().map(|row| row.iter().map(one_line).collect()).collect();
+        rows.iter().map(|row| row.iter().map(|cell| one_line(cell)).collect()).collect();
     let lines = || std::iter::once(&header).chain(&rows);
     let mut widths = vec![0; header.len()];
     for line in lines() {

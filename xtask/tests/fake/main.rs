@@ -1,6 +1,7 @@
 //! Stands in for other programs in the tests. Its file's name says which.
 
 mod relay;
+mod simulated;
 #[cfg(sqlite)]
 mod zluda;
 
@@ -30,7 +31,8 @@ fn main() {
         ("benchmark", kernels) => benchmark(kernels),
         #[cfg(sqlite)]
         ("zluda", [target, clock, versions]) => zluda::compile(target, clock, versions),
-        ("check", _) => check(),
+        ("check", kernels) => check(kernels),
+        ("simulated", [role]) => simulated::run(role),
         ("always-passes", _) => {}
         _ => panic!("{name} was called with {arguments:?}"),
     }
@@ -154,9 +156,13 @@ fn has_note(manifest: &str, wanted: &str) -> bool {
     manifest.lines().any(|line| line.starts_with(&format!("# variant {id}")) && line.contains(word))
 }
 
+fn starts() -> usize {
+    fs::read_to_string(env::var("FAKE_LOG").unwrap()).unwrap().lines().count()
+}
+
 /// Whether this is the start, counted from 1 over the whole log, that a variable names.
 fn is_start(variable: &str) -> bool {
-    let starts = fs::read_to_string(env::var("FAKE_LOG").unwrap()).unwrap().lines().count();
+    let starts = starts();
     env::var(variable)
         .is_ok_and(|numbers| numbers.split(',').any(|number| number == starts.to_string()))
 }
@@ -187,14 +193,18 @@ fn load_pack(role: &str) -> String {
     manifest
 }
 
-/// It never says that it uses the pack, but cannot pass without one.
-fn check() {
+/// It never says that it uses the pack, but cannot pass without one. It logs a launch of each kernel named.
+fn check(kernels: &[&str]) {
     load_pack("check");
+    kernels.iter().for_each(|name| eprintln!("KERNEL_PROFILE launch=1 gpu_ms=1 name={name}"));
+    if env::var("FAKE_REFUSE").is_ok() {
+        eprintln!("[d4r nvcuda] MicroCUDA backend selected\n[microcuda] refusing the pack");
+    }
     exit(i32::from(pack_has("FAKE_WRONG")));
 }
 
 /// Prints simulated timings of the kernels named, or of all. Three modules gain 20% with max-ilp,
-/// and mix 10% with wave64.
+/// and mix 10% with wave64. With FAKE_REVERSED they lose as much.
 fn benchmark(kernels: &[&str]) {
     let manifest = load_pack("run");
     assert_eq!(env::var("D4R_CUDA_KERNEL_PROFILE").unwrap(), "1");
@@ -220,6 +230,7 @@ fn benchmark(kernels: &[&str]) {
             1.0
         };
         let time = if is_start("FAKE_SLOW_AT") { time * 1.5 } else { time };
+        let time = if env::var("FAKE_REVERSED").is_ok() { 1.0 / time } else { time };
         for launch in 0..40 {
             let time = time * (1.0 + f64::from(launch % 7) / 200.0);
             text += &format!(

@@ -40,6 +40,7 @@ mod stopping;
 mod support;
 mod triton;
 mod tune_loop;
+mod tune_oracle;
 mod tune_pack;
 mod verify_pack;
 #[cfg(windows)]

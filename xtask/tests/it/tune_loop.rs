@@ -50,18 +50,19 @@ fn tries_variants_in_every_module_at_once_and_times_the_result() {
             && workload["usedPack"] == true
     );
     assert!(
-        s.read("report.md").contains(&format!("| `{BLUR}` | `blur` | 20% | max-ilp | +20.0% ["))
+        s.read("report.md").contains(&format!("| `{BLUR}` | `blur` | 20% | `max-ilp` | +20.0% ["))
     );
     assert_eq!(s.tree("out.logs/1").len(), logged.len());
 
     let text =
         tune(&s, "--report report.md").run().ok().says(&["reused", "measured +12.0%"]).stdout;
     assert!(text.lines().all(|line| line.len() <= 100), "{text}");
-    let last = (s.logged().len() + 2).to_string();
-    tune(&s, "").env("FAKE_SLOW_AT", last).run().ok().says(&["the gain is not confirmed"]);
     s.rename("out", "gfx1101");
     s.rename("out.logs", "gfx1101.logs");
-    assert!(!s.run("verify-pack .").stdout.contains(".logs"));
+    s.write("release/README", "");
+    s.rename("gfx1101", "release/gfx1101");
+    s.rename("gfx1101.logs", "release/gfx1101.logs");
+    assert!(!s.run("verify-pack release").ok().stdout.contains(".logs"));
 }
 
 #[test]
@@ -78,8 +79,8 @@ fn continues_after_a_kill_and_runs_only_what_is_new() {
     assert!((3..=4).contains(&runs(&tune(&s, "--json").run().ok().json())[0]));
     assert_eq!(runs(&tune(&s, "--json --fresh").run().ok().json())[1], 0);
 
-    s.edit("out.logs/record.jsonl", "\"version\":1", "\"version\":2");
-    tune(&s, "").run().fails(&["update xtask", "--fresh"]);
+    s.edit("out.logs/record.jsonl", "\"version\":2", "\"version\":3");
+    tune(&s, "--fresh").run().fails(&["update xtask"]);
 }
 
 #[test]
@@ -98,7 +99,7 @@ fn each_preset_is_a_workload_with_its_own_confirmation() {
     command.arg("--check").arg(s.fake("tools/check")).run().ok().says(&["fewer checks"]);
     let mut command = s.xtask("tune-pack default --variant max-ilp --output out --run");
     command.arg(format!("\"{}\" blur scale", s.fake("tools/benchmark")));
-    command.run().ok().says(&[&format!("get the base's objects: {MIX}")]);
+    command.run().ok().says(&[&format!("get the base's objects: `{MIX}`")]);
 }
 
 #[test]
@@ -123,6 +124,8 @@ fn a_crash_or_a_failed_check_costs_one_object_and_is_remembered() {
         );
         assert_eq!(s.bytes(object("out", MIX)), s.bytes(object("wave64", MIX)));
         assert_eq!(tune(&s, "--json").run().ok().json()["choices"], with_runner_up);
+        let afresh = if kind == "crashed" { best() } else { with_runner_up };
+        assert_eq!(tune(&s, "--json --fresh").run().ok().json()["choices"], afresh);
     }
 }
 
@@ -162,9 +165,77 @@ fn a_failed_check_is_remembered_through_a_kill_unless_the_base_fails_too() {
 #[test]
 fn an_outage_bars_no_object() {
     let s = Sandbox::packs();
-    let outcome = tune(&s, "--json").env("FAKE_FAIL_AT", "2,3").run().ok();
-    let report = outcome.says(&["did not come again"]).json();
+    let report = tune(&s, "--json").env("FAKE_FAIL_AT", "2,3").run().ok().json();
     assert_eq!((&report["choices"], &report["faults"]), (&best(), &json!([])));
+}
+
+#[test]
+fn the_final_timing_overrules_old_times_and_a_slower_pack_is_not_written() {
+    let s = Sandbox::packs();
+    tune(&s, "--choices c.json").run().ok();
+    let outcome = tune(&s, "--choices c.json --json").env("FAKE_REVERSED", "").run().ok();
+    assert_eq!(outcome.says(&["measured again"]).json()["choices"], json!({}));
+    let before = s.tree("out");
+    s.write("c.json", r#"{"blur": "max-ilp"}"#);
+    let mut pinned = tune(&s, "--choices c.json");
+    pinned
+        .env("FAKE_REVERSED", "")
+        .run()
+        .fails(&["slower than the base", "remove the slower pins"]);
+    assert_eq!(s.tree("out"), before);
+}
+
+#[test]
+fn times_belong_to_the_files_that_the_benchmark_only_reads() {
+    let s = Sandbox::packs();
+    let reused = || {
+        let mut command = s.xtask("tune-pack default --variant max-ilp --output out --json --run");
+        let line = format!("SCENE=scene \"{}\" blur scale fake.log", s.fake("tools/benchmark"));
+        runs(&command.arg(line).run().ok().json())[1]
+    };
+    s.write("scene", "day");
+    s.write("fake.log", "");
+    assert_eq!(reused(), 0);
+    assert!(reused() > 0);
+    s.write("scene", "night");
+    assert_eq!(reused(), 0);
+}
+
+#[test]
+fn a_report_keeps_notes_and_shows_no_secret_and_old_logs_go() {
+    let s = Sandbox::packs();
+    let report = || {
+        let mut command = s.xtask("tune-pack default --variant max-ilp --output out --report r.md");
+        let line = format!("\"{}\" blur scale hunter2hunter2 \"<b>`\"", s.fake("tools/benchmark"));
+        let outcome = command.arg("--run").arg(line).env("API_TOKEN", "hunter2hunter2").run().ok();
+        assert!(!format!("{outcome:?}{}", s.read("r.md")).contains("hunter2"));
+    };
+    report();
+    assert!(s.read("r.md").contains("$API_TOKEN \"<b>`\" ``"));
+    s.write("r.md", format!("Above.\n{}Below.\n", s.read("r.md")));
+    report();
+    assert!(s.read("r.md").starts_with("Above.\n") && s.read("r.md").ends_with("\nBelow.\n"));
+    s.edit("r.md", "## Choices", "## Choices\nWithin.");
+    report();
+    assert!(s.read("r.md.old-1").contains("Within.") && !s.exists("r.md.old-2"));
+    report();
+    assert!(!s.exists("out.logs/1") && s.exists("out.logs/2"));
+}
+
+#[test]
+fn a_pack_is_validated_only_if_the_checks_launch_what_switched() {
+    let s = Sandbox::packs();
+    let checked = |kernels: &[&str]| {
+        let mut command = tune(&s, "--json");
+        for names in kernels {
+            command.arg("--check").arg(format!("\"{}\" {names}", s.fake("tools/check")));
+        }
+        command
+    };
+    let report = checked(&["blur gather"]).run().ok().json();
+    assert_eq!((&report["validated"], &report["unchecked"]), (&false.into(), &json!([MIX])));
+    assert_eq!(checked(&["blur gather", "mix"]).run().ok().json()["validated"], true);
+    checked(&["blur"]).env("FAKE_REFUSE", "").run().fails(&["refused the pack"]);
 }
 
 #[test]

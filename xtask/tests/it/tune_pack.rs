@@ -324,6 +324,17 @@ fn reads_rocpds_summary_and_database() {
 }
 
 #[test]
+fn a_kept_choice_goes_when_its_object_changes() {
+    let s = Sandbox::packs();
+    let [base, ilp] =
+        [simulate(1, 1.0, 1.0, 40), simulate(2, 1.0, 0.8, 40)].map(|run| linux_log(&run));
+    tune(&s, &base, &ilp, "--choices c.json").ok();
+    s.replace_object("max-ilp", BLUR, |bytes| bytes.push(0));
+    tune(&s, &base, ilp.replace("name=blur", "name=edge"), "--choices c.json").ok();
+    assert_eq!(s.json("c.json"), json!({}));
+}
+
+#[test]
 fn the_choices_file_keeps_pins_and_rebuilds_the_pack() {
     let s = Sandbox::packs();
     let [base, ilp] =
@@ -341,6 +352,19 @@ fn the_choices_file_keeps_pins_and_rebuilds_the_pack() {
     assert_writes(&ilp.replace("name=blur", "name=edge"), with_blur.clone());
     assert_writes(&base, json!({"mix": "wave64", GATHER: "wave64"}));
     assert_eq!(s.json("c.json.old-1"), with_blur);
+
+    // However the file is laid out, an entry that we did not write is the user's.
+    assert_writes(&ilp, with_blur.clone());
+    s.write("c.json", s.json("c.json").to_string());
+    assert_writes(&base, json!({"mix": "wave64", GATHER: "wave64"}));
+    s.write("c.json", format!("{{\n  \"{BLUR}\": \"wave64\"\n}}\n"));
+    assert_writes(&ilp, json!({ BLUR: "wave64" }));
+    // To delete ours is a veto.
+    s.write("c.json", "{}");
+    assert_writes(&ilp, json!({ BLUR: "max-ilp" }));
+    s.write("c.json", "{}");
+    assert_writes(&ilp, json!({ BLUR: "default" }));
+    assert_writes(&ilp, json!({ BLUR: "default" }));
 
     s.write("package.json", r#"{"name": "my-app"}"#);
     s.refuses(&format!("{TUNE} --choices package.json"), &["not a choices file"]);

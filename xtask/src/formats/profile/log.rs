@@ -18,6 +18,22 @@ pub fn native_kernel(line: &[u8]) -> Option<&[u8]> {
     Some(&rest[..memmem::find(rest, b": verified")?])
 }
 
+/// What d4r's Linux bridge says of the code that it runs.
+#[derive(Default)]
+pub struct Remarks {
+    /// It says so before it opens any pack.
+    pub selected_pack_runtime: bool,
+    pub refused_pack: bool,
+}
+
+impl Remarks {
+    pub(super) fn read_line(&mut self, line: &[u8]) {
+        let has = |words: &[u8]| memmem::find(line, words).is_some();
+        self.selected_pack_runtime |= has(b"MicroCUDA backend selected");
+        self.refused_pack |= has(b"refusing the pack");
+    }
+}
+
 /// Reads what follows the marker. Returns whether it made sense.
 pub fn read_line(text: &[u8], line_number: u64, each: EachTiming<'_>) -> Result<bool> {
     let (mut name, mut launch, mut milliseconds) = (None, None, None);

@@ -14,6 +14,7 @@ use std::io::Read;
 use anyhow::{Result, ensure};
 use memchr::memmem::Finder;
 
+pub use log::Remarks;
 use table::Table;
 pub use timing::{EachTiming, Timing, Totals};
 
@@ -26,10 +27,17 @@ pub struct Unusable {
     pub first_line: usize,
 }
 
+/// What a profile holds besides timings.
+#[derive(Default)]
+pub struct Summary {
+    pub unusable: Unusable,
+    pub remarks: Remarks,
+}
+
 /// Passes on each kernel's name and timing. The content alone says which kind of file it is.
-pub fn read(text: &mut dyn Read, each: EachTiming<'_>) -> Result<Unusable> {
+pub fn read(text: &mut dyn Read, each: EachTiming<'_>) -> Result<Summary> {
     let marker = Finder::new(log::MARKER);
-    let mut unusable = Unusable::default();
+    let (mut unusable, mut remarks) = (Unusable::default(), Remarks::default());
     let mut table: Option<Table> = None;
     let mut is_log = false;
     for_each_line(text, &mut |number, line| {
@@ -42,6 +50,7 @@ pub fn read(text: &mut dyn Read, each: EachTiming<'_>) -> Result<Unusable> {
             each(name, Timing::AlwaysNative)?;
             true
         } else {
+            remarks.read_line(line);
             if !is_log {
                 table = Table::from_header(line)?;
             }
@@ -55,7 +64,7 @@ pub fn read(text: &mut dyn Read, each: EachTiming<'_>) -> Result<Unusable> {
         }
         Ok(())
     })?;
-    Ok(unusable)
+    Ok(Summary { unusable, remarks })
 }
 
 pub const TO_GET_CSV: &str = "profile with `rocprofv3 --kernel-trace --output-format csv`, or run `rocpd convert -i FILE --output-format csv`";

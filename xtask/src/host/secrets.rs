@@ -1,4 +1,4 @@
-//! Keeping the values of `[env]` out of logs, reports and messages. A tool that fails may print them.
+//! Keeping the values of variables out of logs, reports and messages.
 
 use std::collections::BTreeMap;
 
@@ -8,15 +8,34 @@ const SHORTEST: usize = 4;
 const COMMON: [&str; 9] =
     ["debug", "error", "false", "info", "none", "release", "trace", "true", "warn"];
 
+/// In a whole environment, a shorter value counts only if its name has one of these words.
+const SHORTEST_UNNAMED: usize = 8;
+const SECRET_WORDS: [&str; 7] = ["AUTH", "CRED", "KEY", "PASS", "PWD", "SECRET", "TOKEN"];
+
 /// Each text to hide, with the name of its variable. The longest come first.
 pub struct Secrets(Vec<(String, String)>);
 
 impl Secrets {
+    /// For a whole environment, in which most values are common words. Those hide only as a whole.
+    pub fn among(variables: impl IntoIterator<Item = (String, String)>) -> Self {
+        let mut texts = Vec::new();
+        for (name, value) in variables {
+            let is_named = SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word));
+            if is_named || value.contains('@') {
+                texts.extend(Self::new(&[(name, value)].into()).0);
+            } else if value.len() >= SHORTEST_UNNAMED && !is_path(&value) {
+                texts.push((value, name));
+            }
+        }
+        texts.sort_by_key(|(text, _)| std::cmp::Reverse(text.len()));
+        Self(texts)
+    }
+
+    /// Hides every value, and each part of it that a tool may print.
     pub fn new(variables: &BTreeMap<String, String>) -> Self {
         let mut texts = Vec::new();
         for (name, value) in variables {
-            // Errors are of no use without their paths.
-            if std::env::split_paths(value).all(|path| path.is_absolute() && path.exists()) {
+            if is_path(value) {
                 continue;
             }
             // A tool may spell a URL its own way, and cargo's messages are JSON.
@@ -46,4 +65,9 @@ impl Secrets {
             .iter()
             .fold(text.into(), |text, (secret, name)| text.replace(secret, &format!("${name}")))
     }
+}
+
+/// Errors are of no use without their paths.
+fn is_path(value: &str) -> bool {
+    std::env::split_paths(value).all(|path| path.is_absolute() && path.exists())
 }

@@ -1,0 +1,173 @@
+//! Reading a profile of any length into a sample of each kernel's launches.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, bail, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+
+use super::estimate::{Estimate, Launches};
+use crate::formats::profile::{self, EachTiming, Remarks, Summary, Timing};
+use crate::formats::text;
+use crate::host::{files, interrupt};
+use crate::random::Random;
+use crate::ui;
+
+const MOST_NAME_BYTES: usize = 32 << 20;
+const MOST_KERNELS: usize = 100_000;
+const SAMPLES_PER_KERNEL: usize = 1 << 14;
+const SAMPLES_IN_ALL: usize = 2_000_000;
+
+pub struct Profile {
+    pub path: Utf8PathBuf,
+    /// By the names that it gives them, in order.
+    pub kernels: Vec<(String, Timings)>,
+    pub remarks: Remarks,
+}
+
+#[derive(Default)]
+pub struct Timings {
+    pub launches: Launches,
+    pub totals: Option<Estimate>,
+    pub native: bool,
+    /// Even its timed launches were of native code.
+    pub always_native: bool,
+}
+
+impl Timings {
+    pub fn are_any(&self) -> bool {
+        self.totals.is_some() || self.launches.kept() > 0
+    }
+}
+
+impl Profile {
+    pub fn read(path: &Utf8Path) -> Result<Self> {
+        let owned = path.to_path_buf();
+        interrupt::abandoning(move || read_timings(&owned)).or_else(|error| {
+            // Another format may well fail to parse before it is found to hold no timings.
+            bail!("profile `{path}`: {error:#}\n{}", other_format(path).unwrap_or_default())
+        })
+    }
+
+    pub fn shows_launches(&self) -> bool {
+        self.kernels.iter().any(|(_, timings)| timings.are_any())
+    }
+
+    /// Fails unless something is timed, and then names the file's format if it is a known one.
+    pub fn check_has_timings(&self) -> Result<()> {
+        let usual = "give a d4r log with KERNEL_PROFILE lines, or a kernel trace, stats file or database of rocprof";
+        ensure!(
+            self.shows_launches(),
+            "profile `{}` has no timings of translated kernels\n{}",
+            self.path,
+            other_format(&self.path).unwrap_or(usual.into())
+        );
+        Ok(())
+    }
+}
+
+/// The names of the kernels that a profile times, less those that hand-written ones replaced.
+pub fn launched_kernels(path: &Utf8Path) -> Result<Vec<String>> {
+    let profile = Profile::read(path)?;
+    profile.check_has_timings()?;
+    let named = profile.kernels.into_iter();
+    let launched = named.filter(|(_, timings)| timings.are_any() && !timings.always_native);
+    Ok(launched.map(|(name, _)| name).collect())
+}
+
+fn other_format(path: &Utf8Path) -> Option<String> {
+    profile::other_format(&files::read_start(path, 4096).unwrap_or_default(), path.extension())
+}
+
+/// From ROCm 7 on, rocprofv3 writes a SQLite file unless it is asked for CSV.
+#[cfg(sqlite)]
+fn read_database(path: &Utf8Path, each: EachTiming<'_>) -> Result<()> {
+    let database =
+        rusqlite::Connection::open_with_flags(path, rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let mut query =
+        database.prepare(r#"SELECT name, start, "end" FROM kernels"#).map_err(|error| {
+            anyhow::anyhow!(
+                "it is a SQLite file, but not rocprofv3's ({error})\n{}",
+                profile::TO_GET_CSV
+            )
+        })?;
+    let mut rows = query.query([])?;
+    while let Some(row) = rows.next()? {
+        let (name, start, end): (_, i64, i64) =
+            (row.get_ref(0)?.as_bytes_or_null()?, row.get(1)?, row.get(2)?);
+        if let Some(name) = name
+            && 0 < start
+            && start < end
+        {
+            each(name, Timing::Launch { order: start as u64, nanoseconds: (end - start) as f64 })?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(not(sqlite))]
+fn read_database(_: &Utf8Path, _: EachTiming<'_>) -> Result<()> {
+    bail!(
+        "it is a SQLite file, and this build has no SQLite\nbuild with `--features make-pack`, or {}",
+        profile::TO_GET_CSV
+    )
+}
+
+fn read_timings(path: &Utf8Path) -> Result<Profile> {
+    let mut places = HashMap::<Vec<u8>, usize>::new();
+    let mut kernels = Vec::<Timings>::new();
+    let mut random = Random(0);
+    let (mut capacity, mut kept, mut name_bytes) = (SAMPLES_PER_KERNEL, 0, 0);
+    let mut each = |name: &[u8], timing| {
+        let place = match places.get(name) {
+            Some(place) => *place,
+            None => {
+                name_bytes += name.len();
+                ensure!(
+                    kernels.len() < MOST_KERNELS && name_bytes <= MOST_NAME_BYTES,
+                    "it is past the limit of {MOST_KERNELS} kernels, or of 32 MiB of their names"
+                );
+                places.insert(name.into(), kernels.len());
+                kernels.push(Timings::default());
+                kernels.len() - 1
+            }
+        };
+        let kernel = &mut kernels[place];
+        match timing {
+            Timing::Native => kernel.native = true,
+            Timing::AlwaysNative => (kernel.native, kernel.always_native) = (true, true),
+            Timing::Totals(totals) => {
+                let estimate = Estimate::of_totals(totals);
+                kernel.totals =
+                    Some(kernel.totals.map_or(estimate, |earlier| earlier.joined(estimate)));
+            }
+            Timing::Launch { order, nanoseconds } => {
+                kept += usize::from(kernel.launches.kept() < capacity);
+                kernel.launches.add(order, nanoseconds, capacity, &mut random);
+            }
+        }
+        if kept > SAMPLES_IN_ALL {
+            capacity /= 2;
+            kernels.iter_mut().for_each(|kernel| kernel.launches.shrink(capacity, &mut random));
+            kept = kernels.iter().map(|kernel| kernel.launches.kept()).sum();
+        }
+        Ok(())
+    };
+    let is_database = files::read_start(path, 16).is_ok_and(|start| start == b"SQLite format 3\0");
+    let Summary { unusable, remarks } = if is_database {
+        read_database(path, &mut each).map(|()| Summary::default())?
+    } else {
+        profile::read(&mut text::reader(fs_err::File::open(path)?), &mut each)?
+    };
+    if unusable.lines > 0 {
+        let (lines, first) = (ui::count(unusable.lines, "line"), unusable.first_line);
+        ui::warn(format_args!(
+            "profile `{path}`: left out {lines} without a usable timing, the first at line {first}"
+        ));
+    }
+    let named = places.into_iter().map(|(name, place)| {
+        (String::from_utf8_lossy(&name).into_owned(), std::mem::take(&mut kernels[place]))
+    });
+    let mut named: Vec<_> = named.collect();
+    named.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    Ok(Profile { path: path.into(), kernels: named, remarks })
+}
