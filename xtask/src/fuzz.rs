@@ -74,6 +74,7 @@ pub fn exercise(parser: &str, bytes: &[u8]) {
         "names" => {
             let _ = (
                 choices::parse(&text()),
+                kernel_list::parse(&text()),
                 text().parse::<digest::Sha256>(),
                 switches::split_zluda_version(&text()),
             );

@@ -67,6 +67,7 @@ pub fn prepare(folder: &Utf8Path) -> Result<()> {
     }
     #[cfg(sqlite)]
     cache::write(folder)?;
+    simulation::write_sets(folder)?;
     simulation::write_profiles(folder)
 }
 

@@ -5,9 +5,11 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 use camino::Utf8Path;
 
+use crate::formats::digest::Sha256;
 use crate::host::{env, stamp};
-use crate::pack::Pack;
+use crate::pack::collection::{Collection, ModuleId};
 use crate::pack::kernel_index::KernelIndex;
+use crate::pack::kernel_set::{EXTENSION, LIST};
 use crate::random::Random;
 
 /// The base comes first.
@@ -40,22 +42,51 @@ pub fn write_profiles(folder: &Utf8Path) -> Result<()> {
     Ok(())
 }
 
-/// What d4r's bridge would log for the pack that the environment names.
+/// Makes kernel sets of three kernels from the sample packs' objects.
+pub fn write_sets(folder: &Utf8Path) -> Result<()> {
+    for variant in VARIANTS {
+        let pack = Collection::open(&folder.join("packs").join(variant))?;
+        let (set, index) = (folder.join("sets").join(variant), KernelIndex::of(&pack)?);
+        fs_err::create_dir_all(&set)?;
+        let mut list = String::from("# Each kernel, with the hash of the PTX that it replaces.\n");
+        for kernel in ["blur", "gather", "mix"].into_iter().flat_map(|name| index.find(name)) {
+            let (id, name) = (&kernel.module, &kernel.symbol);
+            fs_err::copy(&pack.objects[id].path, set.join(format!("{name}{EXTENSION}")))?;
+            if let (Some(manifest), ModuleId::Fatbin(id)) = (pack.manifest(), id) {
+                writeln!(list, "{name} {}", manifest.module(*id).context("no module")?.ptx.fnv)?;
+            }
+        }
+        fs_err::write(set.join(LIST), list)?;
+    }
+    Ok(())
+}
+
+/// What d4r's bridge would log for the pack or the kernel set that the environment names.
 pub fn benchmark() -> Result<String> {
-    let folder = env::var("D4R_MICROCUDA_PACK")
-        .context("D4R_MICROCUDA_PACK is not set; `tune-pack --run` sets it")?;
-    let pack = Pack::open(folder.as_ref())?;
-    let (index, manifest) = (KernelIndex::of(&pack)?, &pack.manifest);
+    let folder = env::var("D4R_MICROCUDA_PACK").or(env::var("D4R_ZLUDA_NATIVE_DIR")).context(
+        "neither D4R_MICROCUDA_PACK nor D4R_ZLUDA_NATIVE_DIR is set; `tune-pack --run` sets one",
+    )?;
+    let ran = Collection::open(folder.as_ref())?;
+    let index = KernelIndex::of(&ran)?;
     let variant_of = |kernel: &str| {
-        let name = index.find(kernel).first().map(|kernel| {
-            manifest.switches_of(kernel.module).variant_name(&manifest.header.switches)
-        });
+        let name = index.find(kernel).first().and_then(|own| variant_name(&ran, &own.module));
         VARIANTS.iter().position(|variant| Some(*variant) == name.as_deref()).unwrap_or(0)
     };
-    Ok(format!(
-        "MicroCUDA backend selected (simulated)\n{}",
-        profile(&variant_of, &mut Random(stamp::now() as u64))?
-    ))
+    let start = match ran.is_set() {
+        true => ran.objects.keys().map(|id| format!("native kernel {id}: verified\n")).collect(),
+        false => "MicroCUDA backend selected (simulated)\n".to_string(),
+    };
+    Ok(start + &profile(&variant_of, &mut Random(stamp::now() as u64))?)
+}
+
+/// A pack states how a module was compiled. A set's object is looked up among the samples.
+fn variant_name(ran: &Collection, id: &ModuleId) -> Option<String> {
+    if let (Some(manifest), ModuleId::Fatbin(id)) = (ran.manifest(), id) {
+        return Some(manifest.switches_of(*id).variant_name(&manifest.header.switches));
+    }
+    let is_it = |bytes| ran.digest(id) == Some(Sha256::of(bytes));
+    let (name, _) = super::SAMPLES.iter().find(|(_, bytes)| is_it(bytes))?;
+    name.split('/').nth(1).map(String::from)
 }
 
 /// `variant_of` gives each kernel's place in `VARIANTS`.

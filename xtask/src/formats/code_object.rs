@@ -3,7 +3,7 @@
 //! Its *target* is the GPU that it runs on, such as `gfx1101`. Its *metadata* is a MessagePack note
 //! that lists each kernel with its arguments and the registers and memory that it uses.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::str::FromStr;
 
@@ -51,7 +51,7 @@ impl GpuArch {
     }
 
     /// Whether code for this target runs on a GPU. Generic code runs on a whole family.
-    fn runs_on(&self, gpu: &Self) -> bool {
+    pub fn runs_on(&self, gpu: &Self) -> bool {
         let families: &[&str] = match &*self.0 {
             "gfx10-1-generic" => &["gfx101"],
             "gfx10-3-generic" => &["gfx103"],
@@ -206,17 +206,27 @@ fn metadata<'a>(data: impl ReadRef<'a>) -> Result<Metadata> {
     bail!("the code object has no AMDGPU metadata")
 }
 
-/// Fails unless `data` is a whole code object for `arch`.
-pub fn check_target<'a>(data: impl ReadRef<'a>, arch: &GpuArch) -> Result<()> {
+pub fn target<'a>(data: impl ReadRef<'a>) -> Result<GpuArch> {
     let mach = header(data)?.e_flags(LittleEndian).0 as u8;
-    let target = match TARGETS.iter().find(|(known, _)| *known == mach) {
-        Some((_, name)) => GpuArch(name.to_string()),
+    match TARGETS.iter().find(|(known, _)| *known == mach) {
+        Some((_, name)) => Ok(GpuArch(name.to_string())),
         None => {
             let triple = metadata(data)?.target;
-            GpuArch::of_device(triple.split_once("--").map_or("", |(_, device)| device))?
+            GpuArch::of_device(triple.split_once("--").map_or("", |(_, device)| device))
         }
-    };
-    ensure!(target.runs_on(arch), "it is a code object for {target}, but the pack is for {arch}");
+    }
+}
+
+/// The GPU on which the most of these run.
+pub fn commonest_target(targets: &[GpuArch]) -> Option<GpuArch> {
+    let running_on = |gpu: &&GpuArch| targets.iter().filter(|own| own.runs_on(gpu)).count();
+    BTreeSet::from_iter(targets).into_iter().max_by_key(running_on).cloned()
+}
+
+/// Fails unless `data` is a whole code object for `arch`.
+pub fn check_target<'a>(data: impl ReadRef<'a>, arch: &GpuArch) -> Result<()> {
+    let target = target(data)?;
+    ensure!(target.runs_on(arch), "it is a code object for {target}, among those for {arch}");
     Ok(())
 }
 

@@ -8,6 +8,7 @@ pub mod code_object;
 pub mod depfile;
 pub mod digest;
 pub mod fatbin;
+pub mod kernel_list;
 pub mod kernel_name;
 pub mod library;
 pub mod line_ends;

@@ -125,6 +125,25 @@ pub fn list(folder: &Utf8Path) -> Result<Vec<DirEntry>> {
     Ok(entries)
 }
 
+/// The files in a folder and in its folders, relative to it. Links are followed.
+pub fn list_below(folder: &Utf8Path) -> Result<Vec<Utf8PathBuf>> {
+    const MOST_ENTRIES: usize = 100_000;
+    let (mut found, mut folders, mut seen) = (Vec::new(), vec![Utf8PathBuf::new()], 0);
+    while let Some(inner) = folders.pop() {
+        for entry in list(&folder.join(&inner))? {
+            let list = if entry.path.is_dir() { &mut folders } else { &mut found };
+            list.push(inner.join(entry.name));
+            seen += 1;
+        }
+        ensure!(
+            seen <= MOST_ENTRIES,
+            "`{folder}` holds more than the limit of {MOST_ENTRIES} files"
+        );
+    }
+    found.sort();
+    Ok(found)
+}
+
 /// Whether anything has this name. Unlike `exists`, it is true of a dangling link too.
 pub fn is_present(path: &Utf8Path) -> bool {
     path.symlink_metadata().is_ok()

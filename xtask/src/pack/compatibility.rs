@@ -8,10 +8,11 @@ use std::fmt::Display;
 
 use anyhow::{Result, bail, ensure};
 
-use super::Pack;
+use super::collection::{Collection, Layout, ModuleId};
+use super::kernel_set::{ACCURACY, KernelSet, LIST, RGBA8, ReleaseName};
 use crate::formats::code_object::Kernel;
 use crate::formats::digest::FatbinId;
-use crate::formats::manifest::Header;
+use crate::formats::manifest::{Header, Manifest};
 use crate::formats::switches::{self, Switches, split_zluda_version};
 use crate::ui;
 
@@ -63,20 +64,67 @@ impl Allowed {
     }
 }
 
-pub fn check_header(base: &Pack, variant: &Pack, allowed: &Allowed) -> Result<()> {
-    let facts = |pack: &Pack| {
-        let header = &pack.manifest.header;
+/// Compares all but the modules.
+pub fn check_whole(base: &Collection, variant: &Collection, allowed: &Allowed) -> Result<()> {
+    let problems = match (&base.layout, &variant.layout) {
+        (Layout::Pack(ours), Layout::Pack(theirs)) => {
+            header_problems(&ours.header, &theirs.header, allowed)
+        }
+        (Layout::Set(ours), Layout::Set(theirs)) => set_problems((base, ours), (variant, theirs)),
+        _ => vec![format!(
+            "it is a {}, and the base is a {}\nmerge each with variants of its own kind",
+            variant.kind(),
+            base.kind()
+        )],
+    };
+    ensure!(
+        problems.is_empty(),
+        "variant `{}` cannot be merged into `{}`\n{}",
+        variant.folder,
+        base.folder,
+        problems.join("\n")
+    );
+    Ok(())
+}
+
+fn set_problems(
+    (base, ours): (&Collection, &KernelSet),
+    (variant, theirs): (&Collection, &KernelSet),
+) -> Vec<String> {
+    let mut problems = Vec::new();
+    if base.arch != variant.arch {
+        problems.push(format!("its target is {}, and the base's is {}", variant.arch, base.arch));
+    }
+    if ours.is_accurate != theirs.is_accurate {
+        let which = if ours.is_accurate { "the base" } else { "the variant" };
+        problems.push(format!(
+            "only {which} is an accuracy set (it has {ACCURACY}), and the two give different results"
+        ));
+    }
+    // Nothing but the folder's name says this.
+    if let Some((ours, theirs)) = ReleaseName::of(&base.place).zip(ReleaseName::of(&variant.place))
+        && ours.is_fp8 != theirs.is_fp8
+    {
+        problems.push("only one of them is for native FP8 (its name ends in -fp8)".into());
+    }
+    if !problems.is_empty() {
+        problems.push("build both sets for one target, with the same arithmetic".into());
+    }
+    problems
+}
+
+fn header_problems(ours: &Header, theirs: &Header, allowed: &Allowed) -> Vec<String> {
+    let facts = |header: &Header| {
         let unstated = "not stated";
         [
             ("DLL (`# dll sha256`)", header.dll.as_deref().unwrap_or(unstated).to_string()),
             ("target (`arch`)", header.arch.to_string()),
-            build_of(header, &base.manifest.header, &variant.manifest.header),
+            build_of(header, ours, theirs),
             ("fp8 mode (`fp8native`)", u8::from(header.fp8native).to_string()),
         ]
     };
-    let (ours, theirs) = (&base.manifest.header, &variant.manifest.header);
     let mut problems = Vec::new();
-    for ((what, ours), (_, theirs)) in facts(base).iter().zip(&facts(variant)) {
+    for ((what, ours), (_, theirs)) in facts(ours).iter().zip(&facts(theirs)) {
         if ours != theirs {
             problems.push(format!("its {what} is {theirs}, and the base's is {ours}"));
         }
@@ -98,17 +146,10 @@ pub fn check_header(base: &Pack, variant: &Pack, allowed: &Allowed) -> Result<()
             ));
         }
     }
-    let attributes = |pack: &Pack| pack.manifest.header.attributes.clone().into_iter().collect();
+    let attributes = |header: &Header| header.attributes.clone().into_iter().collect();
     problems
-        .extend(allowed.differences::<serde_json::Value>(&attributes(base), &attributes(variant)));
-    ensure!(
-        problems.is_empty(),
-        "variant `{}` cannot be merged into `{}`\n{}",
-        variant.folder,
-        base.folder,
-        problems.join("\n")
-    );
-    Ok(())
+        .extend(allowed.differences::<serde_json::Value>(&attributes(ours), &attributes(theirs)));
+    problems
 }
 
 /// A build is known by its library. Where a pack does not state that, d4r's fingerprint of the file will
@@ -124,11 +165,59 @@ fn build_of(header: &Header, base: &Header, variant: &Header) -> (&'static str, 
     (what, value.unwrap_or("not stated".into()))
 }
 
-/// Compares what the manifests say of a module that both packs list.
-pub fn check_entry(base: &Pack, variant: &Pack, id: FatbinId, allowed: &Allowed) -> Result<()> {
-    let (ours, theirs) = (&base.manifest.entries[&id], &variant.manifest.entries[&id]);
+/// Compares what is stated of a module that both list.
+pub fn check_module(
+    base: &Collection,
+    variant: &Collection,
+    id: &ModuleId,
+    allowed: &Allowed,
+) -> Result<()> {
+    let problem = match (&base.layout, &variant.layout, id) {
+        (Layout::Pack(ours), Layout::Pack(theirs), ModuleId::Fatbin(id)) => {
+            entry_problem(ours, theirs, *id, allowed)
+        }
+        // The same bytes are the same kernel, whatever is stated of them.
+        (Layout::Set(ours), Layout::Set(theirs), ModuleId::Kernel(name))
+            if base.digest(id) != variant.digest(id) =>
+        {
+            kernel_problem(ours, theirs, name)
+        }
+        _ => String::new(),
+    };
+    ensure!(
+        problem.is_empty(),
+        "module {id} of `{}` cannot be merged into `{}`\n{problem}",
+        variant.folder,
+        base.folder
+    );
+    Ok(())
+}
+
+/// The result has the base's list, which must be true of the variant's kernel too.
+fn kernel_problem(base: &KernelSet, variant: &KernelSet, name: &str) -> String {
+    if let Some((ours, theirs)) = base.list.as_ref().zip(variant.list.as_ref()) {
+        let is_listed = |hash: &&_| theirs.hashes.get(name).is_some_and(|own| own.contains(*hash));
+        let hashes = ours.hashes.get(name).into_iter().flatten();
+        let unlisted: Vec<_> = hashes.filter(|hash| !is_listed(hash)).collect();
+        if !unlisted.is_empty() {
+            return format!(
+                "its {LIST} does not list it for the PTX {}, as the base's does\nbuild both for the same DLLs, and write that list again",
+                ui::some_of(unlisted)
+            );
+        }
+    }
+    if base.stores_rgba8.contains_key(name) && !variant.stores_rgba8.contains_key(name) {
+        return format!(
+            "the base's object stores RGBA8, and no row of the variant's {RGBA8} says that this one does\nbuild it with the script that writes that row"
+        );
+    }
+    String::new()
+}
+
+fn entry_problem(base: &Manifest, variant: &Manifest, id: FatbinId, allowed: &Allowed) -> String {
+    let (ours, theirs) = (&base.entries[&id], &variant.entries[&id]);
     let remake = "make both packs again from one DLL";
-    let problem = match (&ours.module, &theirs.module) {
+    match (&ours.module, &theirs.module) {
         _ if ours.fatbin != theirs.fatbin => {
             format!(
                 "its fatbin has {} bytes, and the base's {}\n{remake}",
@@ -143,20 +232,11 @@ pub fn check_entry(base: &Pack, variant: &Pack, id: FatbinId, allowed: &Allowed)
             format!("its PTX (hash and size) is {}, and the base's is {}\n{remake}", b.ptx, a.ptx)
         }
         // If the variant is itself a merge, the module's switches are in its note, not the header.
-        _ => match variant.manifest.notes.get(&id) {
-            Some(note) => {
-                allowed.switch_differences(&base.manifest.header.switches, note).join("\n")
-            }
+        _ => match variant.notes.get(&id) {
+            Some(note) => allowed.switch_differences(&base.header.switches, note).join("\n"),
             None => String::new(),
         },
-    };
-    ensure!(
-        problem.is_empty(),
-        "module {id} of `{}` cannot be merged into `{}`\n{problem}",
-        variant.folder,
-        base.folder
-    );
-    Ok(())
+    }
 }
 
 /// A launch must find the same kernels, and pass them the same arguments.

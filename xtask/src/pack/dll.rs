@@ -1,12 +1,12 @@
 //! A program's DLL, read for what identifies its fatbins and their PTX.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 use camino::Utf8Path;
 
-use crate::formats::digest::{FatbinId, Identity, Sha256};
+use crate::formats::digest::{FatbinId, Fnv, Identity, Sha256};
 use crate::formats::fatbin::{self, Damage, Fatbin, Ptx};
 use crate::formats::manifest::KernelId;
 use crate::host::{files, interrupt, parallel};
@@ -84,6 +84,17 @@ impl Dll {
             kernels.extend(symbols.map(|symbol| KernelId { module, symbol }));
         }
         kernels
+    }
+
+    /// For each kernel, the hashes of the PTX texts that define it.
+    pub fn ptx_hashes(&self) -> BTreeMap<&str, BTreeSet<Fnv>> {
+        let mut hashes = BTreeMap::<&str, BTreeSet<Fnv>>::new();
+        for ptx in self.fatbins.iter().flat_map(|fatbin| &fatbin.ptx) {
+            for kernel in &ptx.outline.kernels {
+                hashes.entry(kernel).or_default().insert(ptx.identity.fnv);
+            }
+        }
+        hashes
     }
 
     /// The modules that are compiled from the GPU's clock rate.

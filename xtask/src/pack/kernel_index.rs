@@ -1,4 +1,4 @@
-//! Finding a pack's kernels by the names that people and profilers use.
+//! Finding a collection's kernels by the names that people and profilers use.
 //!
 //! One name may mean several kernels: two modules may have the same symbol, and a short name fits
 //! every instance of a C++ template.
@@ -7,7 +7,8 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::Pack;
+use super::collection::{Collection, ModuleId};
+use crate::formats::digest::FatbinId;
 use crate::formats::kernel_name;
 use crate::formats::manifest::KernelId;
 use crate::host::parallel;
@@ -15,27 +16,25 @@ use crate::host::parallel;
 /// d4r's Linux bridge logs only this many bytes of a name.
 const LONGEST_LOGGED: usize = 127;
 
-#[derive(Default)]
-pub struct KernelIndex {
-    pub kernels: Vec<KernelId>,
-    by_symbol: HashMap<String, Vec<KernelId>>,
-    by_spelling: HashMap<String, Vec<KernelId>>,
+pub struct KernelIndex<M = FatbinId> {
+    pub kernels: Vec<KernelId<M>>,
+    by_symbol: HashMap<String, Vec<KernelId<M>>>,
+    by_spelling: HashMap<String, Vec<KernelId<M>>>,
 }
 
-impl KernelIndex {
-    pub fn of(pack: &Pack) -> Result<Self> {
-        let modules: Vec<_> = pack.manifest.modules().collect();
-        let kernels = parallel::map(&modules, |(id, module)| {
-            let kernels = pack.kernels(module)?.into_iter();
-            Ok(kernels
-                .map(|kernel| KernelId { module: *id, symbol: kernel.name })
-                .collect::<Vec<_>>())
+impl KernelIndex<ModuleId> {
+    pub fn of(collection: &Collection) -> Result<Self> {
+        let kernels = parallel::map(&Vec::from_iter(collection.objects.keys()), |&id| {
+            let kernels = collection.kernels(id)?.into_iter();
+            Ok(Vec::from_iter(kernels.map(|own| KernelId { module: id.clone(), symbol: own.name })))
         })?;
         Ok(Self::new(kernels.concat()))
     }
+}
 
-    pub fn new(kernels: Vec<KernelId>) -> Self {
-        let mut index = Self { kernels, ..Self::default() };
+impl<M: Clone> KernelIndex<M> {
+    pub fn new(kernels: Vec<KernelId<M>>) -> Self {
+        let mut index = Self { kernels, by_symbol: HashMap::new(), by_spelling: HashMap::new() };
         for kernel in &index.kernels {
             index.by_symbol.entry(kernel.symbol.clone()).or_default().push(kernel.clone());
             if let Some(cut) =
@@ -51,7 +50,7 @@ impl KernelIndex {
     }
 
     /// Every kernel that `name` may mean.
-    pub fn find(&self, name: &str) -> &[KernelId] {
+    pub fn find(&self, name: &str) -> &[KernelId<M>] {
         let name = kernel_name::undecorated(name);
         let found = self
             .by_symbol

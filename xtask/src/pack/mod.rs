@@ -1,4 +1,4 @@
-//! Packs of compiled GPU modules: making, merging, verifying and inspecting them.
+//! Packs of compiled GPU modules, and kernel sets: making, merging, verifying and inspecting them.
 //!
 //! A CUDA program's DLL carries its GPU code in *fatbins*. ZLUDA compiles each one to a *module*, an
 //! AMDGPU code object. A *pack* is a folder of such modules with a manifest, which d4r's *pack
@@ -8,15 +8,17 @@
 //! *merge* starts from one pack, the *base*, and takes some of its modules from variants.
 
 pub mod choices;
+pub mod collection;
 pub mod compatibility;
 #[cfg(sqlite)]
 pub mod compile;
-#[cfg(sqlite)]
+pub mod difference;
 pub mod dll;
 pub mod driver;
 pub mod figures;
 pub mod gaps;
 pub mod kernel_index;
+pub mod kernel_set;
 #[cfg(sqlite)]
 pub mod make;
 pub mod merge;
@@ -31,17 +33,15 @@ pub mod verify;
 #[cfg(sqlite)]
 pub mod zluda_cache;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
-use object::ReadCache;
 use serde::Serialize;
 
-use self::output::OldObject;
-use crate::formats::code_object::{self, GpuArch, Kernel};
+use crate::formats::code_object::GpuArch;
 use crate::formats::digest::FatbinId;
 use crate::formats::manifest::{self, Finding, Lost, Manifest, Module};
 use crate::formats::text;
-use crate::host::{files, paths};
+use crate::host::files;
 use crate::ui;
 
 pub const MANIFEST: &str = "microcuda-pack.txt";
@@ -52,60 +52,6 @@ pub const MISSING: &str = "missing.txt";
 
 const LARGEST_MANIFEST: u64 = 64 * files::MIB;
 const LARGEST_OBJECT: u64 = 1024 * files::MIB;
-
-/// A pack whose manifest has been read, and has no fault that a merge would not mend.
-/// That says nothing of its objects, which are checked when they are used.
-pub struct Pack {
-    /// The folder as the user wrote it, for messages.
-    pub folder: Utf8PathBuf,
-    /// The same folder, resolved.
-    pub place: Utf8PathBuf,
-    pub manifest: Manifest,
-}
-
-impl Pack {
-    pub fn open(folder: &Utf8Path) -> Result<Self> {
-        let path = folder.join(MANIFEST);
-        ensure!(
-            path.is_file(),
-            "`{folder}` is not a pack: {}\nname the folder that holds {MANIFEST}",
-            if folder.exists() { "it has no manifest" } else { "it does not exist" }
-        );
-        let parsed = read_manifest(folder)?;
-        let faults = parsed.findings.iter().filter(|finding| !finding.mendable);
-        let faults: Vec<String> = faults.take(20).map(|finding| located(&path, finding)).collect();
-        match parsed.manifest {
-            Some(manifest) if faults.is_empty() => {
-                Ok(Self { folder: folder.into(), place: paths::resolve(folder)?, manifest })
-            }
-            _ => bail!("{}", faults.join("\n")),
-        }
-    }
-
-    pub fn object_path(&self, module: &Module) -> Utf8PathBuf {
-        object_path(&self.folder, module)
-    }
-
-    /// Its `missing.txt`: the fatbins that had no object.
-    pub fn missing(&self) -> Result<Vec<String>> {
-        missing_lines(&self.folder, &self.manifest)
-    }
-
-    /// Whether it has a sound copy of this object.
-    fn holds(&self, object: &OldObject) -> bool {
-        self.manifest.module(object.id).is_some_and(|module| {
-            module.sha256 == object.sha256
-                && files::sha256(&self.object_path(module)).is_ok_and(|own| own == object.sha256)
-        })
-    }
-
-    /// Reads the metadata alone, not the code.
-    pub fn kernels(&self, module: &Module) -> Result<Vec<Kernel>> {
-        let path = self.object_path(module);
-        code_object::kernels(&ReadCache::new(files::open(&path)?))
-            .with_context(|| format!("`{path}`"))
-    }
-}
 
 /// What a pack that has been made from ZLUDA's cache holds.
 #[derive(Serialize)]
@@ -144,7 +90,7 @@ pub struct FailedModule {
 }
 
 /// The lines of `missing.txt`, each `INDEX:ID`, for fatbins that the manifest does lack.
-fn missing_lines(folder: &Utf8Path, manifest: &Manifest) -> Result<Vec<String>> {
+pub fn missing_lines(folder: &Utf8Path, manifest: &Manifest) -> Result<Vec<String>> {
     let path = folder.join(MISSING);
     let text =
         if path.is_file() { files::read_text(&path, LARGEST_MANIFEST)? } else { String::new() };
@@ -163,6 +109,17 @@ fn object_path(pack: &Utf8Path, module: &Module) -> Utf8PathBuf {
 
 fn read_manifest(folder: &Utf8Path) -> Result<manifest::Parsed> {
     Ok(manifest::parse(&text::decode(&files::read(&folder.join(MANIFEST), LARGEST_MANIFEST)?)?))
+}
+
+/// Fails at any fault that a merge would not mend.
+fn sound_manifest(folder: &Utf8Path) -> Result<Manifest> {
+    let (parsed, path) = (read_manifest(folder)?, folder.join(MANIFEST));
+    let faults = parsed.findings.iter().filter(|finding| !finding.mendable);
+    let faults: Vec<String> = faults.take(20).map(|finding| located(&path, finding)).collect();
+    match parsed.manifest {
+        Some(manifest) if faults.is_empty() => Ok(manifest),
+        _ => bail!("{}", faults.join("\n")),
+    }
 }
 
 /// A finding with its file and line in front.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 
 use anyhow::{Context, Result, ensure};
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use fs_err::File;
 use object::ReadCache;
 
@@ -36,14 +36,23 @@ impl CheckedObject {
     }
 }
 
+pub fn target(path: &Utf8Path) -> Result<GpuArch> {
+    code_object::target(&ReadCache::new(open(path)?)).with_context(|| format!("`{path}`"))
+}
+
+fn open(path: &Utf8Path) -> Result<File> {
+    let file = files::open(path)?;
+    ensure!(file.metadata()?.len() <= LARGEST_OBJECT, "`{path}` is larger than the limit of 1 GiB");
+    Ok(file)
+}
+
 pub fn check(
     path: Utf8PathBuf,
     sha256: Sha256,
     arch: &GpuArch,
     placement: &Placement,
 ) -> Result<CheckedObject> {
-    let mut file = files::open(&path)?;
-    ensure!(file.metadata()?.len() <= LARGEST_OBJECT, "`{path}` is larger than the limit of 1 GiB");
+    let mut file = open(&path)?;
     let digest = match placement {
         Placement::Nowhere => files::copy_hashing(&mut file, &mut io::sink())?,
         Placement::Copy(to) => files::copy_hashing(&mut file, &mut File::create_new(to)?)?,

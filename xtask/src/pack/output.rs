@@ -1,15 +1,17 @@
-//! The *output*: the folder that a pack is written to.
+//! The *output*: the folder that a pack or a kernel set is written to.
 //!
 //! Publishing replaces that folder whole. So it must not overlap an input, and must hold nothing but
-//! an earlier pack. That is *set aside*, not deleted, if it holds an object that exists nowhere in the
+//! an earlier one. That is *set aside*, not deleted, if it holds an object that exists nowhere in the
 //! run's inputs or cache.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::{MANIFEST, MISSING, MODULES, Pack};
+use super::collection::{Collection, Layout, ModuleId};
+use super::kernel_set::{self, RGBA8};
+use super::{MANIFEST, MISSING, MODULES};
 use crate::formats::digest::{FatbinId, Sha256};
 use crate::formats::manifest::Manifest;
 use crate::host::stage::{self, Stage};
@@ -24,12 +26,29 @@ pub struct OldObject {
     pub bytes: u64,
 }
 
+impl OldObject {
+    /// Whether a pack has a sound copy of it.
+    pub fn is_in(&self, pack: &Collection) -> bool {
+        pack.objects.get(&ModuleId::Fatbin(self.id)).is_some_and(|object| {
+            object.sha256 == self.sha256
+                && files::sha256(&object.path).is_ok_and(|own| own == self.sha256)
+        })
+    }
+}
+
 pub type IsAtHand<'a> = &'a dyn Fn(&OldObject) -> bool;
 
 pub struct Output {
     /// The folder as the user wrote it.
     pub name: Utf8PathBuf,
     pub place: Utf8PathBuf,
+    kind: Kind,
+}
+
+enum Kind {
+    Pack,
+    /// With the names of the other files that the inputs have.
+    Set(HashSet<Utf8PathBuf>),
 }
 
 impl Output {
@@ -39,21 +58,25 @@ impl Output {
         self.read_contents()
     }
 
-    /// Refuses a folder that overlaps an input.
-    pub fn new(out: &Utf8Path, packs: &[&Pack], other_inputs: &[&Utf8Path]) -> Result<Self> {
-        let output = Self { name: out.into(), place: paths::resolve(out)? };
+    /// Refuses a folder that overlaps an input. It is for a kernel set if those are, or else for a pack.
+    pub fn new(out: &Utf8Path, inputs: &[&Collection], other_inputs: &[&Utf8Path]) -> Result<Self> {
+        let other_files = inputs.iter().flat_map(|input| match &input.layout {
+            Layout::Set(set) => set.other_files.clone(),
+            Layout::Pack(_) => Vec::new(),
+        });
+        let is_set = inputs.iter().any(|input| input.is_set());
+        let kind = if is_set { Kind::Set(other_files.collect()) } else { Kind::Pack };
+        let output = Self { name: out.into(), place: paths::resolve(out)?, kind };
         ensure!(
             output.place.file_name().is_some(),
-            "`{out}` cannot be replaced by a pack\nname a new folder"
+            "`{out}` cannot be replaced\nname a new folder"
         );
-        for pack in packs {
-            output.check_apart(&pack.place, &pack.folder)?;
-            // A pack may be made of links to files that lie elsewhere.
-            let mut parts = vec![pack.folder.join(MANIFEST), pack.folder.join(MODULES)];
-            let objects = files::list(&pack.folder.join(MODULES)).unwrap_or_default();
-            parts.extend(
-                objects.into_iter().filter(|entry| entry.kind.is_symlink()).map(|entry| entry.path),
-            );
+        for input in inputs {
+            output.check_apart(&input.place, &input.folder)?;
+            // It may be made of links to files that lie elsewhere.
+            let entries = [&input.folder, &input.folder.join(MODULES)].map(|own| files::list(own));
+            let links = entries.into_iter().flatten().flatten().filter(|own| own.kind.is_symlink());
+            let parts = links.map(|entry| entry.path);
             for part in parts {
                 if let Ok(place) = paths::canonical(&part) {
                     output.check_apart(&place, &part)?;
@@ -82,14 +105,14 @@ impl Output {
             (false, false) => return Ok(()),
         };
         anyhow::bail!(
-            "the output `{}` {relation} the input `{input}`\nwrite the pack to a folder of its own",
+            "the output `{}` {relation} the input `{input}`\nwrite it to a folder of its own",
             self.name
         )
     }
 
-    /// Fails if there is more than a pack.
+    /// Fails if there is more than an earlier result.
     fn read_contents(&self) -> Result<Option<Manifest>> {
-        let is_pack = self.place.join(MANIFEST).is_file();
+        let is_pack = matches!(self.kind, Kind::Pack) && self.place.join(MANIFEST).is_file();
         let manifest = if is_pack { super::read_manifest(&self.place)?.manifest } else { None };
         self.check_contents(manifest.as_ref())?;
         Ok(manifest)
@@ -104,6 +127,33 @@ impl Output {
             "the output `{}` is a file, and will not be replaced\nname a new folder",
             self.name
         );
+        let (kind, foreign) = match &self.kind {
+            Kind::Pack => ("pack", self.foreign_to_pack(manifest)?),
+            Kind::Set(other_files) => ("kernel set", self.foreign_to_set(other_files)?),
+        };
+        ensure!(
+            foreign.is_empty(),
+            "the output `{}` holds more than a {kind}: {}\nmove that away, or name a new folder",
+            self.name,
+            ui::some_of(foreign)
+        );
+        Ok(())
+    }
+
+    fn foreign_to_set(&self, other_files: &HashSet<Utf8PathBuf>) -> Result<Vec<String>> {
+        let is_set = kernel_set::is_set(&self.place);
+        let belongs = |file: &Utf8Path| {
+            let name = file.as_str();
+            let is_known = kernel_set::kernel_of(name).is_some()
+                || (name.starts_with("d4r-") && file.extension() == Some("txt"))
+                || other_files.contains(file);
+            is_set && is_known && !self.place.join(file).is_symlink()
+        };
+        let all = files::list_below(&self.place)?.into_iter();
+        Ok(all.filter(|file| !belongs(file)).map(String::from).collect())
+    }
+
+    fn foreign_to_pack(&self, manifest: Option<&Manifest>) -> Result<Vec<String>> {
         let listed: HashSet<&str> = manifest
             .iter()
             .flat_map(|manifest| manifest.modules())
@@ -123,19 +173,15 @@ impl Output {
                 _ => foreign.push(entry.name),
             }
         }
-        ensure!(
-            foreign.is_empty(),
-            "the output `{}` holds more than a pack: {}\nmove that away, or name a new folder",
-            self.name,
-            ui::some_of(foreign)
-        );
-        Ok(())
+        Ok(foreign)
     }
 
-    /// Refuses a folder that holds anything but a pack.
+    /// Refuses a folder that holds anything but an earlier result.
     pub fn stage(&self) -> Result<StagedPack<'_>> {
         let stage = Stage::begin(&self.place)?;
-        fs_err::create_dir(stage.folder().join(MODULES))?;
+        if let Kind::Pack = self.kind {
+            fs_err::create_dir(stage.folder().join(MODULES))?;
+        }
         Ok(StagedPack { before: self.read_contents()?, output: self, stage })
     }
 }
@@ -156,53 +202,64 @@ impl StagedPack<'_> {
         fs_err::write(self.folder().join(MANIFEST), manifest)?;
         // Someone may have saved a file there meanwhile.
         self.output.check_contents(self.before.as_ref())?;
-        let mut only_copies = self.replaced_objects()?;
-        only_copies.retain(|object| !is_at_hand(object));
-        if only_copies.is_empty() {
+        let has_only_copies = !self.replaced_objects()?.iter().all(is_at_hand);
+        self.replace(has_only_copies)
+    }
+
+    pub fn publish_set(self, inputs: &[&Collection]) -> Result<()> {
+        self.output.check_contents(None)?;
+        let place = &self.output.place;
+        let has_only_copies = place.is_dir() && {
+            let folders = inputs.iter().map(|input| &*input.folder).chain([self.folder()]);
+            let folders: Vec<&Utf8Path> = folders.collect();
+            !digests(place)?.iter().all(|(file, sha256)| {
+                folders.iter().any(|own| files::sha256(&own.join(file)).ok() == Some(*sha256))
+                    || (file == RGBA8 && is_merged_from(place, inputs))
+            })
+        };
+        self.replace(has_only_copies)
+    }
+
+    fn replace(self, has_only_copies: bool) -> Result<()> {
+        if !has_only_copies {
             return self.stage.publish();
         }
         let name = &self.output.name;
-        let aside = match self.equal_pack_aside(&only_copies)? {
+        let aside = match self.equal_one_aside()? {
             Some(equal) => self.stage.publish().map(|()| equal)?,
             None => {
                 let copy = self.copy_aside()?;
-                // After a failure the earlier pack is still in its place.
+                // After a failure the earlier one is still in its place.
                 self.stage.publish().inspect_err(|_| _ = std::fs::remove_dir_all(&copy))?;
                 copy
             }
         };
         ui::warn(format!(
-            "`{name}` held objects that this run found nowhere else, so that pack is kept as `{aside}`; delete it if you meant to replace it"
+            "`{name}` held files that this run found nowhere else, so it is kept as `{aside}`; delete that if you meant to replace it"
         ));
         Ok(())
     }
 
-    /// The folder for the packs that are set aside, and how their names start.
+    /// The folder for what is set aside, and how the names there start.
     fn aside(&self) -> (&Utf8Path, String) {
         let place = &self.output.place;
         (place.parent().unwrap_or(place), format!(".{}.old-", place.file_name().unwrap_or("")))
     }
 
-    fn equal_pack_aside(&self, only_copies: &[OldObject]) -> Result<Option<Utf8PathBuf>> {
-        let (parent, prefix) = self.aside();
+    fn equal_one_aside(&self) -> Result<Option<Utf8PathBuf>> {
+        let ((parent, prefix), earlier) = (self.aside(), digests(&self.output.place)?);
         let kept = files::list(parent)?.into_iter().filter(|entry| entry.name.starts_with(&prefix));
-        let is_equal = |pack: &Pack| {
-            self.before.as_ref().is_some_and(|old| old.entries == pack.manifest.entries)
-                && only_copies.iter().all(|object| pack.holds(object))
-        };
-        let mut packs = kept.filter_map(|entry| Pack::open(&entry.path).ok());
-        Ok(packs.find(is_equal).map(|pack| pack.folder))
+        Ok(kept.map(|entry| entry.path).find(|own| digests(own).is_ok_and(|own| own == earlier)))
     }
 
-    /// The earlier pack is copied, since after a move a kill could leave no pack in its place.
+    /// It is copied, since after a move a kill could leave nothing in its place.
     fn copy_aside(&self) -> Result<Utf8PathBuf> {
         let ((parent, prefix), place) = (self.aside(), &self.output.place);
-        let copy = self.folder().join("earlier");
-        for part in ["", MODULES] {
-            fs_err::create_dir(copy.join(part))?;
-            for file in files::list(&place.join(part))?.iter().filter(|file| file.kind.is_file()) {
-                files::copy_keeping_mtime(&file.path, &copy.join(part).join(&file.name))?;
-            }
+        let copy = self.folder().join(".earlier");
+        for file in files::list_below(place)? {
+            let to = copy.join(&file);
+            fs_err::create_dir_all(to.parent().unwrap_or(&copy))?;
+            files::copy_keeping_mtime(&place.join(file), &to)?;
         }
         let aside = numbered::first_free(parent, &prefix);
         fs_err::rename(copy, &aside)?;
@@ -229,4 +286,17 @@ impl StagedPack<'_> {
         }
         Ok(replaced)
     }
+}
+
+fn digests(folder: &Utf8Path) -> Result<BTreeMap<Utf8PathBuf, Sha256>> {
+    let digest = |file: Utf8PathBuf| files::sha256(&folder.join(&file)).map(|own| (file, own));
+    files::list_below(folder)?.into_iter().map(digest).collect()
+}
+
+/// Whether each row of a set's `d4r-rgba8.txt` is in that of an input, as after a merge.
+fn is_merged_from(set: &Utf8Path, inputs: &[&Collection]) -> bool {
+    let read = |folder| kernel_set::read_text(folder, RGBA8).ok().flatten();
+    let texts: Vec<String> = inputs.iter().filter_map(|input| read(&input.folder)).collect();
+    let rows: HashSet<&str> = texts.iter().flat_map(|text| text.lines()).collect();
+    read(set).is_some_and(|text| text.lines().all(|row| rows.contains(row)))
 }

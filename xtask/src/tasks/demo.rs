@@ -61,13 +61,15 @@ fn script(part: Part) -> (&'static str, Vec<String>) {
                 format!(
                     "tune-pack {packs}/default --variant{variants} --run BENCHMARK --check BENCHMARK --output looped --report looped.md"
                 ),
+                "tune-pack sets/default --variant sets/max-memory-clause sets/wave64 --run BENCHMARK --check BENCHMARK --output tuned-set".into(),
+                "verify-pack tuned-set --dll packs/standin.dll".into(),
             ];
             let for_targets = demo::can_name_targets().then(|| [
                 format!("compile-pack packs/standin.dll {LIBRARY} release --switches {SWITCHES} --arch gfx1030 gfx1201"),
                 "verify-pack release".into(),
             ]);
             (
-                "Packs. The code objects are real for gfx1101, and relabelled for other GPUs; the timings are simulated.",
+                "Packs and kernel sets. The code objects are real for gfx1101, and relabelled for other GPUs; the timings are simulated.",
                 make.into_iter().chain(rest).chain(for_targets.into_iter().flatten()).collect(),
             )
         }

@@ -3,42 +3,59 @@ use camino::Utf8PathBuf;
 use serde::Serialize;
 
 use crate::formats::kernel_name;
-use crate::pack::Pack;
-use crate::pack::figures::{self, KernelChange, KernelFigures, ModuleChange, Status};
+use crate::pack::collection::{Collection, ModuleId};
+use crate::pack::difference::{self, KernelChange, ModuleChange, Status};
+use crate::pack::figures::{self, KernelFigures};
 use crate::ui::{self, Report};
 
-/// Show which modules differ between two packs, and how each kernel's figures moved
+/// Show which modules differ between two packs or kernel sets, and how each kernel's figures moved
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask diff-pack packs/default packs/max-ilp")]
 pub struct DiffPack {
-    /// The pack to compare from
+    /// The pack, kernel set or code object to compare from
     a: Utf8PathBuf,
-    /// The pack to compare to
+    /// The one to compare to
     b: Utf8PathBuf,
+    /// Exit 1 if they differ
+    #[arg(long)]
+    exit_code: bool,
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Difference {
     a: Utf8PathBuf,
     b: Utf8PathBuf,
+    differs: bool,
     modules: Vec<ModuleChange>,
+    /// Such as the target, or a set's list.
+    other_differences: Vec<String>,
+    #[serde(skip)]
+    must_be_equal: bool,
 }
 
 impl DiffPack {
     pub fn run(self) -> Result<Difference> {
-        let (a, b) = (Pack::open(&self.a)?, Pack::open(&self.b)?);
-        let (ours, theirs) = (&a.manifest.header, &b.manifest.header);
-        if ours.arch != theirs.arch {
-            ui::warn(format_args!(
-                "the packs are for different targets, {} and {}",
-                ours.arch, theirs.arch
-            ));
+        let a = Collection::open_folder_or_file(&self.a)?;
+        let b = Collection::open_folder_or_file(&self.b)?;
+        if a.arch != b.arch {
+            ui::warn(format_args!("they are for different targets, {} and {}", a.arch, b.arch));
         }
-        if ours.dll != theirs.dll {
+        if a.manifest().zip(b.manifest()).is_some_and(|(a, b)| a.header.dll != b.header.dll) {
             ui::warn("the packs were made from different DLLs");
         }
+        let modules = difference::of_modules(&figures::inspect(&a)?, &figures::inspect(&b)?);
+        let other_differences = difference::of_the_rest(&a, &b)?;
+        // The name of a file that is given by itself says nothing.
+        let are_files = self.a.is_file() && self.b.is_file();
+        let is_equal = |module: &ModuleChange| {
+            module.status == Status::Identical && (are_files || module.ids_in_b.is_empty())
+        };
         Ok(Difference {
-            modules: figures::diff(&figures::inspect(&a)?, &figures::inspect(&b)?),
+            differs: !other_differences.is_empty() || !modules.iter().all(is_equal),
+            modules,
+            other_differences,
+            must_be_equal: self.exit_code,
             a: self.a,
             b: self.b,
         })
@@ -70,8 +87,8 @@ impl Report for Difference {
             let start = [module.id.to_string(), status.into()];
             for kernel in &module.kernels {
                 let alarms = [
-                    (kernel.new_spills, "! NEW SPILLS "),
-                    (kernel.lost_occupancy, "! LOST OCCUPANCY "),
+                    (kernel.new_spills, "! NEW SPILLS, "),
+                    (kernel.lost_occupancy, "! LOST OCCUPANCY, "),
                 ];
                 let alarms: String =
                     alarms.iter().filter(|(raised, _)| *raised).map(|(_, alarm)| *alarm).collect();
@@ -84,14 +101,27 @@ impl Report for Difference {
             }
             rows.extend(module.kernels.is_empty().then(|| start.to_vec()));
         }
+        let (mut header, mut flexible) = (vec!["module", "status", "kernel", "A -> B"], vec![2, 3]);
+        // A set's modules are named after their kernels.
+        if self.modules.iter().any(|module| matches!(module.id, ModuleId::Kernel(_))) {
+            rows.iter_mut().for_each(|row| _ = row.remove(0));
+            (header, flexible) = (header.split_off(1), vec![1, 2]);
+        }
+        let mut text = if rows.is_empty() {
+            String::new()
+        } else {
+            ui::fitted_table(&header, &rows, &flexible)
+        };
+        let moved = self.modules.iter().filter(|module| !module.ids_in_b.is_empty()).count();
+        if moved > 0 {
+            text += &format!("{} paired by kernel names\n", ui::count(moved, "module"));
+        }
+        if !self.other_differences.is_empty() {
+            text += &format!("they also differ in: {}\n", ui::some_of(&self.other_differences));
+        }
         let count = |status| self.modules.iter().filter(|module| module.status == status).count();
         format!(
-            "{}{} identical, {} changed, {} missing in A ({}), {} missing in B ({})",
-            if rows.is_empty() {
-                String::new()
-            } else {
-                ui::table(&["module", "status", "kernel", "A -> B"], &rows)
-            },
+            "{text}{} identical, {} changed, {} missing in A ({}), {} missing in B ({})",
             count(Status::Identical),
             count(Status::Changed),
             count(Status::MissingInA),
@@ -99,5 +129,9 @@ impl Report for Difference {
             count(Status::MissingInB),
             self.b
         )
+    }
+
+    fn succeeded(&self) -> bool {
+        !(self.must_be_equal && self.differs)
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::formats::code_object::GpuArch;
 use crate::formats::kernel_name;
-use crate::pack::Pack;
+use crate::pack::collection::{Collection, ModuleId};
 use crate::pack::figures::{self, KernelFigures, ModuleFigures};
 use crate::ui::{self, Report};
 
@@ -12,7 +12,7 @@ use crate::ui::{self, Report};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask inspect-pack packs/max-ilp")]
 pub struct InspectPack {
-    /// The pack's folder
+    /// A pack, a kernel set or one code object
     pack: Utf8PathBuf,
 }
 
@@ -25,30 +25,31 @@ pub struct Inspection {
 
 impl InspectPack {
     pub fn run(self) -> Result<Inspection> {
-        let pack = Pack::open(&self.pack)?;
-        Ok(Inspection {
-            modules: figures::inspect(&pack)?,
-            arch: pack.manifest.header.arch,
-            pack: self.pack,
-        })
+        let pack = Collection::open_folder_or_file(&self.pack)?;
+        Ok(Inspection { modules: figures::inspect(&pack)?, arch: pack.arch, pack: self.pack })
     }
 }
 
 impl Report for Inspection {
     fn text(&self) -> String {
+        // A set's modules are named after their kernels, and state no variant.
+        let is_pack = self.modules.iter().all(|module| matches!(module.id, ModuleId::Fatbin(_)));
         let mut rows = Vec::new();
         for module in &self.modules {
-            let start =
-                |kernel: String| vec![module.id.to_string(), kernel, module.variant.clone()];
+            let start = |kernel: String| match is_pack {
+                true => vec![module.id.to_string(), kernel, module.variant.clone()],
+                false => vec![kernel],
+            };
             rows.extend(module.kernels.iter().map(|kernel| {
                 [start(kernel_name::readable(&kernel.name)), kernel.cells()].concat()
             }));
             rows.extend(module.kernels.is_empty().then(|| start("-".into())));
         }
-        let header = [&["module", "kernel", "variant"][..], &KernelFigures::LABELS].concat();
+        let (start, flexible): (&[&str], &[usize]) =
+            if is_pack { (&["module", "kernel", "variant"], &[1, 2]) } else { (&["kernel"], &[0]) };
         format!(
             "{}{} for {}",
-            ui::table(&header, &rows),
+            ui::fitted_table(&[start, &KernelFigures::LABELS].concat(), &rows, flexible),
             ui::count(self.modules.len(), "module"),
             self.arch
         )

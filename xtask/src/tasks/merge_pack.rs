@@ -4,24 +4,24 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use serde::Serialize;
 
-use crate::formats::digest::FatbinId;
 use crate::host::paths;
+use crate::pack::collection::{Collection, ModuleId};
 use crate::pack::compatibility::Allowed;
-use crate::pack::merge::{self, Mode};
-use crate::pack::{Pack, choices, gaps};
+use crate::pack::merge::{self, Described, Mode};
+use crate::pack::{self, choices, gaps};
 use crate::ui::{self, Report};
 
-/// Build one pack from a base and its compile variants
+/// Build one pack or kernel set from a base and its compile variants
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  cargo xtask merge-pack packs/default build/tuned --choose choices.json"
 )]
 pub struct MergePack {
-    /// The pack that gives the header, and every module not chosen otherwise
+    /// The pack or set that gives all that is not chosen otherwise
     base: Utf8PathBuf,
-    /// The pack to write: a new folder, or an earlier pack
+    /// The folder to write: a new one, or an earlier result
     out: Utf8PathBuf,
-    /// Take every module that this pack has
+    /// Take every module that this variant has
     #[arg(long, value_name = "VARIANT")]
     all: Option<Utf8PathBuf>,
     /// JSON that maps fatbin ids or kernel names to variant folders; wins over --all
@@ -45,14 +45,16 @@ pub struct Merged {
     entries: usize,
     from_variants: usize,
     /// The variant of each module that was taken from one.
-    modules: BTreeMap<FatbinId, Utf8PathBuf>,
-    kept_from_base: Vec<FatbinId>,
+    modules: BTreeMap<ModuleId, Utf8PathBuf>,
+    kept_from_base: Vec<ModuleId>,
     dry_run: bool,
+    #[serde(skip)]
+    kind: &'static str,
 }
 
 impl MergePack {
     pub fn run(self) -> Result<Merged> {
-        let base = Pack::open(&self.base)?;
+        let base = Collection::open(&self.base)?;
         let choices = self
             .choose
             .as_ref()
@@ -70,15 +72,17 @@ impl MergePack {
         };
         plan.carry_out(&self.out, self.choose.as_deref().as_slice(), mode)?;
 
-        let missing = base.missing()?;
-        if !missing.is_empty() {
-            ui::warn(format_args!(
-                "like its base, the result lacks {}, which the runtime cannot load",
-                ui::count(missing.len(), "fatbin")
-            ));
-        }
-        if let Some(complaint) = gaps::complaint(plan.manifest.lost()) {
-            ui::warn(complaint);
+        if let Described::Pack(manifest) = &plan.result {
+            let missing = pack::missing_lines(&base.folder, manifest)?;
+            if !missing.is_empty() {
+                ui::warn(format_args!(
+                    "like its base, the result lacks {}, which the runtime cannot load",
+                    ui::count(missing.len(), "fatbin")
+                ));
+            }
+            if let Some(complaint) = gaps::complaint(manifest.lost()) {
+                ui::warn(complaint);
+            }
         }
         if let Some(all) = &self.all {
             if !plan.lacking.is_empty() {
@@ -98,11 +102,16 @@ impl MergePack {
         }
         Ok(Merged {
             out: paths::tidy(&self.out),
-            entries: plan.manifest.entries.len(),
+            entries: base.ids().len(),
             from_variants: plan.taken.len(),
-            modules: plan.taken.iter().map(|(id, variant)| (*id, variant.folder.clone())).collect(),
+            modules: plan
+                .taken
+                .iter()
+                .map(|(id, variant)| (id.clone(), variant.folder.clone()))
+                .collect(),
             kept_from_base: plan.lacking,
             dry_run: self.dry_run,
+            kind: base.kind(),
         })
     }
 }
@@ -110,8 +119,8 @@ impl MergePack {
 impl Report for Merged {
     fn text(&self) -> String {
         let summary = format!(
-            "{} entries, {} from variant packs -> {}",
-            self.entries, self.from_variants, self.out
+            "{} entries, {} from variant {}s -> {}",
+            self.entries, self.from_variants, self.kind, self.out
         );
         if !self.dry_run {
             return summary;

@@ -17,12 +17,12 @@ use crate::tune::report_file::ReportFile;
     cargo xtask tune-pack packs/default --variant packs/max-ilp packs/wave64 --run ./benchmark --check ./compare --output build/tuned"
 )]
 pub struct TunePack {
-    /// The pack to improve on
+    /// The pack or kernel set to improve on
     base: Utf8PathBuf,
     /// A pack and one profile of it; repeat it for the base, each variant and further runs
     #[arg(long, num_args = 2, value_names = ["PACK", "PROFILE"])]
     measured: Vec<Utf8PathBuf>,
-    /// The packs to measure with --run
+    /// The variants to measure with --run
     #[arg(long, num_args = 1.., value_name = "PACK", requires = "run", conflicts_with = "measured")]
     variant: Vec<Utf8PathBuf>,
     /// Your benchmark: VAR=value words, a program and its arguments, which prints its profile; repeat it for each preset

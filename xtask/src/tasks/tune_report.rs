@@ -4,14 +4,14 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
 use crate::formats::code_object::GpuArch;
+use crate::pack::collection::ModuleId;
 use crate::tune::decision::{ModuleDecision, Reason};
 use crate::tune::job::{Job, Tuning};
 use crate::tune::measurements::LeftOut;
 use crate::tune::record::FaultKind;
 use crate::tune::trials::WorkloadResult;
-use crate::ui::{self, Report};
+use crate::ui::{self, Report, WIDTH};
 
-const WIDTH: usize = 100;
 const MOST_ROWS: usize = 20;
 
 #[derive(Serialize)]
@@ -89,15 +89,15 @@ impl Tuned {
             listed.iter().partition(|module| shown.iter().any(|own| own.id == module.id));
         let mut rows: Vec<_> = shown.iter().map(|module| self.row(module).to_vec()).collect();
         rows.iter_mut().for_each(|row| row[3] = ui::ending(&row[3], 20));
-        let header = ["module", "kernels", "share", "choice", "gain"];
-        let width = |column: usize| {
-            rows.iter()
-                .map(|row| row[column].chars().count())
-                .fold(header[column].len(), usize::max)
-        };
-        let room = WIDTH.saturating_sub([0, 2, 3, 4].map(|column| width(column) + 2).iter().sum());
-        rows.iter_mut().for_each(|row| row[1] = ui::ending(&row[1], room));
-        let mut table = ui::table(&header, &rows);
+        let mut header = vec!["module", "kernels", "share", "choice", "gain"];
+        // A set's modules are named after their kernels.
+        if shown.iter().any(|module| matches!(module.id, ModuleId::Kernel(_))) {
+            header.remove(0);
+            rows.iter_mut().for_each(|row| _ = row.remove(0));
+        }
+        let kernels = header.len() - 4;
+        rows.iter_mut().for_each(|row| row[kernels] = ui::ending(&row[kernels], WIDTH - 20));
+        let mut table = ui::fitted_table(&header, &rows, &[kernels]);
         if !folded.is_empty() {
             let switched = folded.iter().filter(|module| module.choice.is_some()).count();
             table += &format!(

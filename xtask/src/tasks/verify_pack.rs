@@ -2,19 +2,23 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use serde::Serialize;
 
+use crate::pack::dll::Dll;
 use crate::pack::gaps::Accepted;
 use crate::pack::verify::{self, Verdict};
 use crate::ui::{self, Report};
 
-/// List everything in a pack that the runtime would refuse or silently skip
+/// List everything in a pack or kernel set that the runtime would refuse or silently skip
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask verify-pack build/tuned")]
 pub struct VerifyPack {
-    /// A pack, a folder of packs named after their targets, or the whole OUT of compile-pack
+    /// A pack or kernel set, a folder of those named after their targets, or the whole OUT of compile-pack
     pack: Utf8PathBuf,
     /// Let the packs lack these kernels, which ZLUDA left out, or these damaged fatbins
     #[arg(long, num_args = 1.., value_name = "NAME")]
     accept_lost: Vec<String>,
+    /// Name the kernels that this DLL would not be served; repeat it for each DLL that a set is for
+    #[arg(long, value_name = "FILE")]
+    dll: Vec<Utf8PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -25,7 +29,8 @@ pub struct Verified {
 
 impl VerifyPack {
     pub fn run(self) -> Result<Verified> {
-        let packs = verify::verify(&self.pack, &Accepted(self.accept_lost))?;
+        let dlls = self.dll.iter().map(|path| Dll::scan(path)).collect::<Result<Vec<_>>>()?;
+        let packs = verify::verify(&self.pack, &Accepted(self.accept_lost), &dlls)?;
         Ok(Verified { passed: packs.iter().all(|pack| pack.findings.is_empty()), packs })
     }
 }
@@ -33,7 +38,7 @@ impl VerifyPack {
 impl Report for Verified {
     fn text(&self) -> String {
         let mut lines = Vec::new();
-        for Verdict { pack, modules, findings, lost } in &self.packs {
+        for Verdict { pack, modules, findings, lost, .. } in &self.packs {
             lines.extend(findings.iter().map(|finding| ui::hanging(finding)));
             let result = match (findings.len(), lost.len()) {
                 (0, 0) => "ok".into(),

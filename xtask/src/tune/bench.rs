@@ -11,12 +11,13 @@ use xshell::{Shell, cmd};
 use super::command::UserCommand;
 use super::field::Field;
 use super::logs::Logs;
+use crate::formats::manifest::Header;
 use crate::formats::switches::{FP8_NATIVE, Switches};
 use crate::host::files::Scratch;
 use crate::host::process::{self, Ending};
 use crate::host::{env, os, paths};
-use crate::pack::Pack;
 use crate::pack::choices::Choices;
+use crate::pack::collection::Collection;
 use crate::pack::merge::Mode;
 use crate::ui;
 
@@ -40,10 +41,10 @@ pub struct Outcome {
 
 impl Bench<'_> {
     /// Merges into the scratch folder, which makes every check of `merge-pack`.
-    pub fn stage(&self, choices: &Choices) -> Result<Pack> {
+    pub fn stage(&self, choices: &Choices) -> Result<Collection> {
         let folder = self.scratch.path.join("pack");
         self.field.plan(choices)?.carry_out(&folder, &[], Mode::Copy)?;
-        Pack::open(&folder)
+        Collection::open(&folder)
     }
 
     /// Runs `command` on a pack, with both its streams in a new log.
@@ -54,8 +55,10 @@ impl Bench<'_> {
             cmd!(sh, "{program} {arguments...}").env("D4R_CUDA_KERNEL_PROFILE_LIMIT", "1000000000");
         if role == Role::Benchmark {
             line = line.env("D4R_CUDA_KERNEL_PROFILE", "1");
-            // On Linux this one would count as a compile switch.
-            line = line.envs(os::IS_WINDOWS.then_some(("D4R_ZLUDA_PROFILE", "1")));
+        }
+        // On Windows only the profile shows a set in use. On Linux this would be a compile switch.
+        if os::IS_WINDOWS && (role == Role::Benchmark || self.field.base.is_set()) {
+            line = line.env("D4R_ZLUDA_PROFILE", "1");
         }
         for (name, value) in pointing_at(&self.field.base, &paths::absolute(pack)?, command)? {
             line = match value {
@@ -81,32 +84,25 @@ impl Bench<'_> {
     }
 }
 
-/// The variables that make a program run on `folder`, with `None` for those that must not be set.
-/// It refuses a command whose own variables would undo that.
+const NATIVE_DIR: &str = "D4R_ZLUDA_NATIVE_DIR";
+
+/// Each with its value, or with `None` if it must not be set.
+type Variables = BTreeMap<String, Option<String>>;
+
+/// The variables that make a program run on `folder`. It refuses a command whose own would undo that.
 pub fn pointing_at(
-    base: &Pack,
+    base: &Collection,
     folder: &Utf8Path,
     command: &UserCommand,
-) -> Result<BTreeMap<String, Option<String>>> {
-    let header = &base.manifest.header;
-    // The runtime refuses a pack unless the process has exactly its switches.
-    let is_switch = |name: &String| {
-        Switches::is_compared(name) && !(os::IS_WINDOWS && name == "D4R_ZLUDA_PROFILE")
+) -> Result<Variables> {
+    let variables = match base.manifest() {
+        Some(manifest) => pack_variables(&manifest.header, folder, command),
+        None => [(NATIVE_DIR.into(), Some(folder.to_string()))].into(),
     };
-    let switches = env::names().chain(command.variables.keys().cloned()).filter(is_switch);
-    let mut variables: BTreeMap<_, _> = switches.map(|name| (name, None)).collect();
-    let own = header.switches.0.iter().map(|(name, value)| (&**name, &**value));
-    let others = [
-        // d4r's launcher turns this on unless it is set.
-        (FP8_NATIVE, if header.fp8native { "1" } else { "0" }),
-        ("D4R_CUDA_BACKEND", "microcuda"),
-        ("D4R_MICROCUDA_PACK", folder.as_str()),
-    ];
-    variables.extend(own.chain(others).map(|(name, value)| (name.into(), Some(value.into()))));
     for (name, value) in &command.variables {
         if variables.get(name).is_some_and(|needed| needed.as_ref() != Some(value)) {
             bail!(
-                "`{}` sets {name}, and so would not run on the packs that it is given\nleave that out: tune-pack sets it as `{}` needs",
+                "`{}` sets {name}, and so would not run on what it is given\nleave that out: tune-pack sets it as `{}` needs",
                 command.text,
                 base.folder
             );
@@ -115,10 +111,30 @@ pub fn pointing_at(
     Ok(variables)
 }
 
-/// What may keep a command from running a pack.
-pub fn what_the_bridge_needs(command: &UserCommand) -> &'static str {
+fn pack_variables(header: &Header, folder: &Utf8Path, command: &UserCommand) -> Variables {
+    // The runtime refuses a pack unless the process has exactly its switches.
+    let is_switch = |name: &String| {
+        Switches::is_compared(name) && !(os::IS_WINDOWS && name == "D4R_ZLUDA_PROFILE")
+    };
+    let switches = env::names().chain(command.variables.keys().cloned()).filter(is_switch);
+    let mut variables: Variables = switches.map(|name| (name, None)).collect();
+    let own = header.switches.0.iter().map(|(name, value)| (&**name, &**value));
+    let others = [
+        // d4r's launcher turns this on unless it is set.
+        (FP8_NATIVE, if header.fp8native { "1" } else { "0" }),
+        ("D4R_CUDA_BACKEND", "microcuda"),
+        ("D4R_MICROCUDA_PACK", folder.as_str()),
+    ];
+    variables.extend(own.chain(others).map(|(name, value)| (name.into(), Some(value.into()))));
+    variables
+}
+
+/// What may keep a command from running on what it is given.
+pub fn what_the_bridge_needs(base: &Collection, command: &UserCommand) -> &'static str {
     const RUNTIME: &str = "D4R_MICROCUDA_LIBCUDA";
-    if os::IS_WINDOWS {
+    if base.is_set() {
+        "see that it passes D4R_ZLUDA_NATIVE_DIR on to d4r, and prints d4r's log"
+    } else if os::IS_WINDOWS {
         "we know of no pack runtime for Windows"
     } else if env::var(RUNTIME).is_none() && !command.variables.contains_key(RUNTIME) {
         "d4r's Linux bridge needs D4R_MICROCUDA_LIBCUDA, which is not set here"

@@ -99,7 +99,7 @@ impl ChoicesFile {
             let Some(id) = field.module_named(key).filter(|id| !pins.contains_key(id)) else {
                 continue;
             };
-            let entry = Choices::from([(id, pack.into())]);
+            let entry = Choices::from([(id.clone(), pack.into())]);
             if !pairs.iter().any(|(own, _)| own == key) {
                 pin_pairs.push((key.clone(), field.base.folder.to_string()));
                 pins.insert(id, field.base.folder.clone());
@@ -161,7 +161,7 @@ impl ChoicesFile {
                 module.gain = time.and_then(|time| time.gain);
                 (module.choice, module.reason) = (Some(folder.clone()), Reason::Pinned);
             }
-            choices.extend(module.choice.clone().map(|folder| (module.id, folder)));
+            choices.extend(module.choice.clone().map(|folder| (module.id.clone(), folder)));
         }
         choices.extend(self.pins.clone());
         Ok((decision, choices))

@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use super::evidence::{self, Contest, Evidence, Gain, Ratio, Run};
 use super::model::Doubt;
-use crate::formats::digest::{FatbinId, Sha256};
+use crate::formats::digest::Sha256;
+use crate::pack::collection::ModuleId;
 
 /// A benchmark has changed if modules with this share of its time have come or gone.
 const NOTABLE_SHARE: f64 = 0.02;
@@ -25,7 +26,7 @@ pub struct Confirmation {
     pub verdict: Verdict,
     /// The modules that are clearly slower than with the base's objects.
     #[serde(skip)]
-    pub slower_modules: Vec<FatbinId>,
+    pub slower_modules: Vec<ModuleId>,
     /// Whether modules that have not switched show that the GPU was as fast in the first run as in the next.
     #[serde(skip)]
     pub is_steady: bool,
@@ -80,7 +81,11 @@ pub fn confirm(pack: &[(&Contest, Sha256)], earlier: &Evidence<'_>, runs: &[Run]
         measured_gain,
         confirmed: measured_gain.is_some_and(|gain| gain.low > 0.0),
         verdict,
-        slower_modules: pack.iter().filter(has_turned_slower).map(|(own, _)| own.id).collect(),
+        slower_modules: pack
+            .iter()
+            .filter(has_turned_slower)
+            .map(|(own, _)| own.id.clone())
+            .collect(),
         is_steady: is_steady(runs, earlier),
     }
 }

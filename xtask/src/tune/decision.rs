@@ -9,8 +9,9 @@ use super::estimate::mean;
 use super::evidence::{self, Contest, Evidence, Gain, Run};
 use super::model::ASSUMED;
 use super::record::{Fault, FaultKind};
-use crate::formats::digest::{FatbinId, Sha256};
+use crate::formats::digest::Sha256;
 use crate::formats::kernel_name;
+use crate::pack::collection::ModuleId;
 use crate::ui;
 
 #[derive(Serialize)]
@@ -38,7 +39,7 @@ pub struct VariantSummary {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ModuleDecision {
-    pub id: FatbinId,
+    pub id: ModuleId,
     pub kernels: Vec<String>,
     /// Milliseconds with the base, in one run of each workload.
     pub base_ms: Option<f64>,
@@ -162,7 +163,7 @@ pub fn decide(
     let undecided: Vec<_> = modules
         .iter()
         .filter(|module| module.reason == Reason::TooFewSamples)
-        .map(|module| module.id)
+        .map(|module| &module.id)
         .collect();
     if !undecided.is_empty() {
         caveats.push(format!(
@@ -230,7 +231,7 @@ fn decide_module(
         None => Reason::Unmeasured,
     };
     ModuleDecision {
-        id: contest.id,
+        id: contest.id.clone(),
         kernels: contest.symbols.iter().map(|symbol| kernel_name::readable(symbol)).collect(),
         base_ms: (base_ms > 0.0).then_some(base_ms),
         choice: best.as_ref().filter(|best| best.wins).map(|best| best.pack.clone()),
@@ -279,7 +280,7 @@ mod tests {
         let object =
             |module: u8, pack: u8| Sha256::of([module, if module < controls { 0 } else { pack }]);
         let contests = (0..controls + 10).map(|module| Contest {
-            id: Fnv(module.into()),
+            id: ModuleId::Fatbin(Fnv(module.into())),
             symbols: vec![module.to_string()],
             base: object(module, 0),
             variants: (1..4).map(|pack| ("variant".into(), Some(object(module, pack)))).collect(),

@@ -175,6 +175,16 @@ impl Estimate {
         Self { launches, nanoseconds, variance }
     }
 
+    /// With the cost of the launches that prepare for these. A few among many are warm-up.
+    pub fn with_prep(self, prep: Self) -> Self {
+        if prep.variance.is_none() && self.variance.is_some() {
+            return self;
+        }
+        let both = self.joined(prep);
+        let nanoseconds = both.nanoseconds * both.launches / self.launches;
+        Self { launches: self.launches, nanoseconds, variance: both.variance }
+    }
+
     /// Of two sets of launches of one kernel.
     pub fn joined(self, other: Self) -> Self {
         let launches = self.launches + other.launches;

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::estimate::{Estimate, mean};
 use super::model::{Doubt, Fit, Observation, Variances};
-use crate::formats::digest::{FatbinId, Sha256};
-use crate::pack::Pack;
+use crate::formats::digest::Sha256;
+use crate::pack::collection::{Collection, ModuleId};
 use crate::pack::kernel_index::KernelIndex;
 
 /// Of a workload, the latest this many runs count. Fitting takes their number cubed.
@@ -17,7 +17,7 @@ pub const MOST_RUNS: usize = 150;
 
 /// A module, and the objects that it could have.
 pub struct Contest {
-    pub id: FatbinId,
+    pub id: ModuleId,
     pub symbols: Vec<String>,
     pub base: Sha256,
     /// Each variant's folder, with its object if it has the module.
@@ -25,16 +25,19 @@ pub struct Contest {
 }
 
 impl Contest {
-    pub fn all(base: &Pack, index: &KernelIndex, variants: &[&Pack]) -> Vec<Self> {
-        let mut symbols = BTreeMap::<FatbinId, Vec<String>>::new();
+    pub fn all(
+        base: &Collection,
+        index: &KernelIndex<ModuleId>,
+        variants: &[&Collection],
+    ) -> Vec<Self> {
+        let mut symbols = BTreeMap::<&ModuleId, Vec<String>>::new();
         index.kernels.iter().for_each(|kernel| {
-            symbols.entry(kernel.module).or_default().push(kernel.symbol.clone())
+            symbols.entry(&kernel.module).or_default().push(kernel.symbol.clone())
         });
         let contests = symbols.into_iter().filter_map(|(id, symbols)| {
-            let object = |pack: &Pack| Some(pack.manifest.module(id)?.sha256);
             let variants =
-                variants.iter().map(|pack| (pack.folder.clone(), object(pack))).collect();
-            Some(Self { id, symbols, base: object(base)?, variants })
+                variants.iter().map(|pack| (pack.folder.clone(), pack.digest(id))).collect();
+            Some(Self { id: id.clone(), symbols, base: base.digest(id)?, variants })
         });
         contests.collect()
     }

@@ -5,20 +5,20 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::evidence::Contest;
 use crate::formats::code_object::GpuArch;
-use crate::formats::digest::{FatbinId, Sha256};
+use crate::formats::digest::Sha256;
 use crate::host::files::Scratch;
 use crate::host::{os, paths};
-use crate::pack::Pack;
 use crate::pack::choices::Choices;
+use crate::pack::collection::{Collection, ModuleId};
 use crate::pack::compatibility::Allowed;
 use crate::pack::kernel_index::KernelIndex;
 use crate::pack::merge::{self, Mode, Plan, Variants};
 
 pub struct Field {
-    pub base: Pack,
+    pub base: Collection,
     /// Those that compete, and any other that a choices file names.
     pub variants: Variants,
-    pub index: KernelIndex,
+    pub index: KernelIndex<ModuleId>,
     pub contests: Vec<Contest>,
     allowed: Allowed,
 }
@@ -26,7 +26,7 @@ pub struct Field {
 impl Field {
     /// Takes each variant once, however it is spelt, and never the base.
     pub fn open(base: &Utf8Path, folders: &[&Utf8PathBuf], allowed: Allowed) -> Result<Self> {
-        let base = Pack::open(base)?;
+        let base = Collection::open(base)?;
         let (mut places, mut distinct) = (vec![base.place.clone()], Vec::new());
         for folder in folders {
             let place = paths::resolve(folder)?;
@@ -68,22 +68,22 @@ impl Field {
     }
 
     pub fn arch(&self) -> &GpuArch {
-        &self.base.manifest.header.arch
+        &self.base.arch
     }
 
     /// The base's module with this id.
-    pub fn module_named(&self, id: &str) -> Option<FatbinId> {
-        id.parse().ok().filter(|id| self.base.manifest.module(*id).is_some())
+    pub fn module_named(&self, id: &str) -> Option<ModuleId> {
+        self.base.id_from(id).filter(|id| self.base.objects.contains_key(id))
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Pack> {
+    pub fn all(&self) -> impl Iterator<Item = &Collection> {
         self.variants.values().chain([&self.base])
     }
 
     /// The object that a module has with these choices.
-    pub fn object(&self, choices: &Choices, id: &FatbinId) -> Option<Sha256> {
+    pub fn object(&self, choices: &Choices, id: &ModuleId) -> Option<Sha256> {
         let chosen = choices.get(id).and_then(|folder| self.variants.get(folder));
-        Some(chosen.unwrap_or(&self.base).manifest.module(*id)?.sha256)
+        chosen.unwrap_or(&self.base).digest(id)
     }
 
     /// The choices that give a module another object than the base's.
@@ -94,10 +94,10 @@ impl Field {
     }
 
     /// The module and the first variant that have this object.
-    pub fn source_of(&self, object: Sha256) -> Option<(FatbinId, Utf8PathBuf)> {
+    pub fn source_of(&self, object: Sha256) -> Option<(ModuleId, Utf8PathBuf)> {
         self.variants.iter().find_map(|(folder, pack)| {
-            let (id, _) = pack.manifest.modules().find(|(_, module)| module.sha256 == object)?;
-            Some((id, folder.clone()))
+            let (id, _) = pack.objects.iter().find(|(_, own)| own.sha256 == object)?;
+            Some((id.clone(), folder.clone()))
         })
     }
 }

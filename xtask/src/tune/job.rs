@@ -23,6 +23,7 @@ use crate::host::files::Scratch;
 use crate::host::stage::StagedFile;
 use crate::host::{os, paths};
 use crate::pack::choices::Choices;
+use crate::pack::collection::Collection;
 use crate::pack::compatibility::Allowed;
 use crate::pack::merge::Mode;
 use crate::pack::output::Output;
@@ -74,7 +75,7 @@ impl Job {
         };
         self.check_destinations(&field)?;
 
-        let mut reader = Reader::new(&field.index, &self.skip);
+        let mut reader = Reader::new(&field, &self.skip);
         let profiled = self.read_profiles(&field, &mut reader)?;
         let base_timings = if self.benchmarks.is_empty() { 1 } else { 2 };
         let bar = Bar::new(self.min_gain_percent, base_timings);
@@ -150,8 +151,7 @@ impl Job {
             let place = paths::resolve(folder)?;
             has_base |= os::is_same_place(&place, &field.base.place);
             let pack = field.all().find(|pack| os::is_same_place(&place, &pack.place));
-            let run =
-                reader.read(Profile::read(profile)?, &pack.unwrap_or(&field.base).manifest)?;
+            let run = reader.read(Profile::read(profile)?, pack.unwrap_or(&field.base))?;
             let run = reader.without_skipped(&run);
             if runs.contains(&run) {
                 ui::warn(format!(
@@ -202,16 +202,16 @@ impl Job {
         if trials.validation.is_on_trust && self.checks.len() < trials.workloads.len() {
             gaps.push("there are fewer checks than workloads, and a module that no check launches is not validated\ngive a --check for each preset, or have one log its launches with D4R_CUDA_KERNEL_PROFILE=1".into());
         }
-        let read = |output| Output::new(output, &[], &[])?.earlier();
-        let Some(earlier) = self.output.as_deref().and_then(|output| read(output).ok()?) else {
-            return gaps;
-        };
+        let Some(Ok(earlier)) = self.output.as_deref().map(Collection::open) else { return gaps };
         let untimed = decision.modules.iter().filter(|module| module.base_ms.is_none());
         let goes_back = |id: &&_| {
-            let object = earlier.module(**id).map(|module| module.sha256);
+            let object = earlier.digest(id);
             !choices.contains_key(id)
-                && earlier.notes.contains_key(id)
                 && object != field.object(choices, id)
+                && field
+                    .variants
+                    .values()
+                    .any(|variant| object.is_some() && variant.digest(id) == object)
         };
         let lost: Vec<_> = untimed.map(|module| &module.id).filter(goes_back).collect();
         if !lost.is_empty() {

@@ -1,4 +1,6 @@
-//! From a profile to the time of each of a pack's kernels.
+//! From a profile to the time of each kernel of a pack or a set.
+//!
+//! For a pack the translated launches count, and for a kernel set the native ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,11 +9,13 @@ use serde::Serialize;
 
 use super::estimate::Estimate;
 use super::evidence::{KernelTime, Run};
-use super::profile_file::Profile;
-use crate::formats::digest::FatbinId;
-use crate::formats::manifest::{KernelId, Manifest};
+use super::field::Field;
+use super::profile_file::{Profile, Timings};
+use crate::formats::manifest::KernelId;
 use crate::formats::{kernel_name, text};
+use crate::pack::collection::{Collection, ModuleId};
 use crate::pack::kernel_index::KernelIndex;
+use crate::pack::kernel_set::PREP;
 use crate::ui;
 
 /// The kernels in profiles that count for no module.
@@ -45,19 +49,22 @@ impl LeftOut {
 
 #[derive(Clone)]
 pub struct Reader<'a> {
-    index: &'a KernelIndex,
+    index: &'a KernelIndex<ModuleId>,
+    is_for_set: bool,
     skipped_names: Vec<&'a str>,
     skipped_symbols: BTreeSet<&'a str>,
     pub left_out: LeftOut,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(index: &'a KernelIndex, skip: &'a [String]) -> Self {
+    pub fn new(field: &'a Field, skip: &'a [String]) -> Self {
+        let index = &field.index;
         for name in skip.iter().filter(|name| index.find(name).is_empty()) {
             ui::warn(format_args!("--skip `{name}` matches no kernel of the base"));
         }
         Self {
             index,
+            is_for_set: field.base.is_set(),
             skipped_names: skip.iter().map(|name| kernel_name::undecorated(name)).collect(),
             skipped_symbols: skip
                 .iter()
@@ -74,25 +81,96 @@ impl<'a> Reader<'a> {
         Run { loaded: run.loaded.clone(), times: times.cloned().collect() }
     }
 
-    /// The modules whose own objects a profile shows launched.
-    pub fn launched(&self, profile: &Profile) -> BTreeSet<FatbinId> {
-        let named = profile.kernels.iter();
-        let timed = named.filter(|(_, timings)| timings.are_any() && !timings.always_native);
-        let kernels = timed.map(|(name, _)| self.index.find(name)).filter(|found| found.len() == 1);
-        kernels.map(|found| found[0].module).collect()
+    /// The modules whose own objects a log shows launched.
+    pub fn launched(&self, log: &Profile) -> BTreeSet<ModuleId> {
+        self.modules(log, &|timings| match self.is_for_set {
+            true => timings.native.kept() > 0 || (timings.are_any() && is_served(log, timings)),
+            false => timings.are_any() && !timings.always_native,
+        })
     }
 
-    /// `pack` is the one that ran.
-    pub fn read(&mut self, profile: Profile, pack: &Manifest) -> Result<Run> {
+    /// Whether a module's own object may have run, in a log that shows no launches.
+    pub fn may_have_launched(&self, log: &Profile, id: &ModuleId) -> bool {
+        !self.is_for_set
+            || log.remarks.serves_whole_set
+            || self.modules(log, &|timings| timings.always_native).contains(id)
+    }
+
+    pub fn shows_set_in_use(&self, log: &Profile) -> bool {
+        log.remarks.serves_whole_set || !self.modules(log, &Timings::is_native).is_empty()
+    }
+
+    fn modules(&self, log: &Profile, counts: &dyn Fn(&Timings) -> bool) -> BTreeSet<ModuleId> {
+        let named = log.kernels.iter().filter(|(_, timings)| counts(timings));
+        let kernels = named.map(|(name, _)| self.index.find(name)).filter(|found| found.len() == 1);
+        kernels.map(|found| found[0].module.clone()).collect()
+    }
+
+    /// `ran` is what the profile is of.
+    pub fn read(&mut self, profile: Profile, ran: &Collection) -> Result<Run> {
+        let times = if self.is_for_set {
+            self.native_times(profile)?
+        } else {
+            self.translated_times(profile)?
+        };
+        let times = times.into_iter().filter_map(|(kernel, time)| {
+            Some(KernelTime {
+                object: ran.digest(&kernel.module)?,
+                symbol: kernel.symbol.clone(),
+                time,
+            })
+        });
+        Ok(Run {
+            loaded: ran.objects.values().map(|object| object.sha256).collect(),
+            times: times.collect(),
+        })
+    }
+
+    /// A kernel that the set lacks is translated as usual, and is no matter here.
+    fn native_times(&self, profile: Profile) -> Result<Times<'a>> {
+        if !profile.shows_launches() {
+            profile.check_has_timings()?;
+        }
+        let mut served = self.modules(&profile, &|timings| timings.always_native);
+        if profile.remarks.serves_whole_set || profile.is_table {
+            served.extend(self.index.kernels.iter().map(|kernel| kernel.module.clone()));
+        }
+        let (mut times, mut preps) = (Times::new(), Times::new());
+        for (name, timings) in profile.kernels {
+            let own = self.index.find(&name);
+            let prepared = kernel_name::without_parameters(kernel_name::undecorated(&name));
+            let prepared =
+                prepared.strip_suffix(PREP).map_or(&[][..], |name| self.index.find(name));
+            let (kernel, sum) = match (own, prepared) {
+                ([kernel], _) => (kernel, &mut times),
+                ([], [kernel]) => (kernel, &mut preps),
+                _ => continue,
+            };
+            let unmarked = timings.totals.or(timings.launches.estimate());
+            let unmarked = unmarked.filter(|_| served.contains(&kernel.module));
+            add(sum, kernel, timings.native.estimate().or(unmarked));
+            add(&mut preps, kernel, timings.native_prep.estimate());
+        }
+        ensure!(
+            !times.is_empty(),
+            "`{}` shows no launch of the set's kernels, so the program ran without them\nsee its lines that say `native kernel`; `verify-pack --dll` names the kernels that a DLL is not served",
+            profile.path
+        );
+        for (kernel, prep) in preps {
+            times.entry(kernel).and_modify(|time| *time = time.with_prep(prep));
+        }
+        Ok(times)
+    }
+
+    fn translated_times(&mut self, profile: Profile) -> Result<Times<'a>> {
         profile.check_has_timings()?;
         let Profile { path, kernels: named, .. } = profile;
         let native = named.iter().filter(|(_, timings)| timings.always_native);
-        let native: BTreeSet<&KernelId> =
-            native.flat_map(|(name, _)| self.index.find(name)).collect();
-        let mut times = BTreeMap::<&KernelId, Estimate>::new();
+        let native: BTreeSet<_> = native.flat_map(|(name, _)| self.index.find(name)).collect();
+        let mut times = Times::new();
         let (mut timed, mut matched) = (Vec::new(), false);
         for (name, timings) in named {
-            if timings.native {
+            if timings.is_native() {
                 self.left_out.native.insert(name.clone());
             }
             let Some(estimate) = timings.totals.or(timings.launches.estimate()) else { continue };
@@ -102,12 +180,7 @@ impl<'a> Reader<'a> {
             let is_skipped = self.skipped_names.contains(&kernel_name::undecorated(&name));
             match found {
                 [kernel] if native.contains(kernel) => {}
-                [kernel] => {
-                    _ = times
-                        .entry(kernel)
-                        .and_modify(|earlier| *earlier = earlier.joined(estimate))
-                        .or_insert(estimate)
-                }
+                [kernel] => add(&mut times, kernel, Some(estimate)),
                 // The HIP runtime's own copies and fills.
                 _ if name.starts_with("__amd_rocclr_") || is_skipped || timings.always_native => {}
                 [] => _ = self.left_out.unmatched.insert(name),
@@ -124,16 +197,19 @@ impl<'a> Reader<'a> {
             "profile `{path}` has no timings of the base's kernels; it names {}\nis it of another program, or of memory copies?",
             ui::some_of(timed.iter().map(|name| text::excerpt(name)))
         );
-        let times = times.into_iter().filter_map(|(kernel, time)| {
-            Some(KernelTime {
-                object: pack.module(kernel.module)?.sha256,
-                symbol: kernel.symbol.clone(),
-                time,
-            })
-        });
-        Ok(Run {
-            loaded: pack.modules().map(|(_, module)| module.sha256).collect(),
-            times: times.collect(),
-        })
+        Ok(times)
     }
+}
+
+type Times<'a> = BTreeMap<&'a KernelId<ModuleId>, Estimate>;
+
+/// One kernel may be spelt in several ways.
+fn add<'a>(times: &mut Times<'a>, kernel: &'a KernelId<ModuleId>, time: Option<Estimate>) {
+    let Some(time) = time else { return };
+    times.entry(kernel).and_modify(|earlier| *earlier = earlier.joined(time)).or_insert(time);
+}
+
+/// On Linux a native launch looks like any other, and the bridge says beforehand what it serves.
+fn is_served(log: &Profile, timings: &Timings) -> bool {
+    timings.always_native || log.remarks.serves_whole_set
 }

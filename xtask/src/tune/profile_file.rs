@@ -22,20 +22,32 @@ pub struct Profile {
     /// By the names that it gives them, in order.
     pub kernels: Vec<(String, Timings)>,
     pub remarks: Remarks,
+    /// It is rocprof's, and so cannot say whose code ran.
+    pub is_table: bool,
 }
 
 #[derive(Default)]
 pub struct Timings {
     pub launches: Launches,
     pub totals: Option<Estimate>,
-    pub native: bool,
-    /// Even its timed launches were of native code.
+    /// The launches that the log calls native, and those that prepared for them.
+    pub native: Launches,
+    pub native_prep: Launches,
+    /// Even `launches` were of native code.
     pub always_native: bool,
 }
 
 impl Timings {
     pub fn are_any(&self) -> bool {
         self.totals.is_some() || self.launches.kept() > 0
+    }
+
+    pub fn is_native(&self) -> bool {
+        self.always_native || self.native.kept() > 0
+    }
+
+    fn samples(&mut self) -> [&mut Launches; 3] {
+        [&mut self.launches, &mut self.native, &mut self.native_prep]
     }
 }
 
@@ -49,14 +61,14 @@ impl Profile {
     }
 
     pub fn shows_launches(&self) -> bool {
-        self.kernels.iter().any(|(_, timings)| timings.are_any())
+        self.kernels.iter().any(|(_, timings)| timings.are_any() || timings.native.kept() > 0)
     }
 
     /// Fails unless something is timed, and then names the file's format if it is a known one.
     pub fn check_has_timings(&self) -> Result<()> {
         let usual = "give a d4r log with KERNEL_PROFILE lines, or a kernel trace, stats file or database of rocprof";
         ensure!(
-            self.shows_launches(),
+            self.kernels.iter().any(|(_, timings)| timings.are_any()),
             "profile `{}` has no timings of translated kernels\n{}",
             self.path,
             other_format(&self.path).unwrap_or(usual.into())
@@ -133,8 +145,12 @@ fn read_timings(path: &Utf8Path) -> Result<Profile> {
         };
         let kernel = &mut kernels[place];
         match timing {
-            Timing::Native => kernel.native = true,
-            Timing::AlwaysNative => (kernel.native, kernel.always_native) = (true, true),
+            Timing::Native { order, nanoseconds, is_prep } => {
+                let launches = if is_prep { &mut kernel.native_prep } else { &mut kernel.native };
+                kept += usize::from(launches.kept() < capacity);
+                launches.add(order, nanoseconds, capacity, &mut random);
+            }
+            Timing::AlwaysNative => kernel.always_native = true,
             Timing::Totals(totals) => {
                 let estimate = Estimate::of_totals(totals);
                 kernel.totals =
@@ -147,14 +163,17 @@ fn read_timings(path: &Utf8Path) -> Result<Profile> {
         }
         if kept > SAMPLES_IN_ALL {
             capacity /= 2;
-            kernels.iter_mut().for_each(|kernel| kernel.launches.shrink(capacity, &mut random));
-            kept = kernels.iter().map(|kernel| kernel.launches.kept()).sum();
+            kept = 0;
+            for launches in kernels.iter_mut().flat_map(Timings::samples) {
+                launches.shrink(capacity, &mut random);
+                kept += launches.kept();
+            }
         }
         Ok(())
     };
     let is_database = files::read_start(path, 16).is_ok_and(|start| start == b"SQLite format 3\0");
-    let Summary { unusable, remarks } = if is_database {
-        read_database(path, &mut each).map(|()| Summary::default())?
+    let Summary { unusable, remarks, is_table } = if is_database {
+        read_database(path, &mut each).map(|()| Summary { is_table: true, ..Summary::default() })?
     } else {
         profile::read(&mut text::reader(fs_err::File::open(path)?), &mut each)?
     };
@@ -169,5 +188,5 @@ fn read_timings(path: &Utf8Path) -> Result<Profile> {
     });
     let mut named: Vec<_> = named.collect();
     named.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    Ok(Profile { path: path.into(), kernels: named, remarks })
+    Ok(Profile { path: path.into(), kernels: named, remarks, is_table })
 }

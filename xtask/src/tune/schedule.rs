@@ -77,7 +77,7 @@ impl Schedule<'_> {
                     .map_or(contest.base, |(object, _)| *object)
             };
             let folder = contest.rivals().into_iter().find(|(rival, _)| *rival == object);
-            choices.extend(folder.map(|(_, folder)| (contest.id, folder.clone())));
+            choices.extend(folder.map(|(_, folder)| (contest.id.clone(), folder.clone())));
             let runs: usize = contest
                 .rivals()
                 .iter()

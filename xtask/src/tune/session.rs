@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use camino::Utf8PathBuf;
 
 use super::bench::{self, Bench, Outcome, Role};
@@ -21,6 +21,7 @@ use crate::formats::digest::Sha256;
 use crate::host::interrupt;
 use crate::host::process::Ending;
 use crate::pack::choices::Choices;
+use crate::pack::collection::Collection;
 use crate::ui;
 
 /// When so many objects of a variant have crashed and none has run, its others are not tried.
@@ -173,7 +174,7 @@ impl<'a> Session<'a> {
             Trial::Passed(run) => Ok(run),
             Trial::Failed(Failure { reason, .. }) => bail!(
                 "the base cannot be measured: {reason}\n{}\nfinished runs are kept; run the same command again",
-                bench::what_the_bridge_needs(self.workloads[at].command)
+                bench::what_the_bridge_needs(&self.field.base, self.workloads[at].command)
             ),
         }
     }
@@ -274,7 +275,7 @@ impl<'a> Session<'a> {
     fn give_up_check<T>(&self, at: usize, Failure { reason, .. }: Failure) -> Result<T> {
         bail!(
             "the check fails on the base itself, so it cannot judge a variant: {reason}\n{}\nfinished runs are kept; run the same command again",
-            bench::what_the_bridge_needs(&self.checks[at])
+            bench::what_the_bridge_needs(&self.field.base, &self.checks[at])
         )
     }
 
@@ -283,9 +284,14 @@ impl<'a> Session<'a> {
         let outcome = self.bench.run(workload.command, Role::Benchmark, &pack.folder)?;
         workload.started += 1;
         let mut shows_use = false;
-        let read = read_log("benchmark", &outcome).and_then(|profile| {
-            shows_use = profile.remarks.selected_pack_runtime;
-            self.reader.read(profile, &pack.manifest)
+        let read = read_log("benchmark", &outcome, &pack).and_then(|profile| {
+            shows_use = profile.remarks.selected_pack_runtime || pack.is_set();
+            ensure!(
+                !pack.is_set() || self.reader.shows_set_in_use(&profile),
+                "`{}` does not show the kernel set in use, and the program works without it",
+                outcome.log
+            );
+            self.reader.read(profile, &pack)
         });
         let trial = trial_of(read, outcome)?;
         if let Trial::Passed(_) = trial {
@@ -306,12 +312,12 @@ impl<'a> Session<'a> {
     fn start_check(&mut self, at: usize, choices: &Choices) -> Result<Trial<Profile>> {
         let pack = self.bench.stage(choices)?;
         let outcome = self.bench.run(&self.checks[at], Role::Check, &pack.folder)?;
-        trial_of(read_log("check", &outcome), outcome)
+        trial_of(read_log("check", &outcome, &pack), outcome)
     }
 }
 
 /// A script may well exit 0 after the program in it has refused the pack.
-fn read_log(role: &str, Outcome { ending, log }: &Outcome) -> Result<Profile> {
+fn read_log(role: &str, Outcome { ending, log }: &Outcome, staged: &Collection) -> Result<Profile> {
     if !ending.succeeded() {
         let is_slow = matches!(ending, Ending::TimedOut(_));
         let advice = if is_slow { ", and raise --timeout if it is only slow" } else { "" };
@@ -320,6 +326,16 @@ fn read_log(role: &str, Outcome { ending, log }: &Outcome) -> Result<Profile> {
     let profile = Profile::read(log)?;
     if profile.remarks.refused_pack {
         bail!("the runtime refused the pack; see `{log}`");
+    }
+    // A sandbox or Wine may spell the start of the path otherwise.
+    let is_staged = |folder: &str| {
+        let parts = folder.split(['/', '\\']).filter(|part| !part.is_empty());
+        parts.rev().take(2).eq(staged.folder.iter().rev().take(2))
+    };
+    if let Some(other) = profile.remarks.set_folder.as_ref().filter(|own| !is_staged(own))
+        && staged.is_set()
+    {
+        bail!("the {role} ran on the kernel set `{other}`, not on ours; see `{log}`");
     }
     Ok(profile)
 }

@@ -27,10 +27,11 @@ pub fn narrow(
 mod tests {
     use super::*;
     use crate::formats::digest::Fnv;
+    use crate::pack::collection::ModuleId::Fatbin;
 
     fn barred(mut fails: impl FnMut(&dyn Fn(u64) -> bool) -> bool) -> Vec<u64> {
-        let choices: Choices = (0..16).map(|id| (Fnv(id), "variant".into())).collect();
-        let has = |choices: &Choices, id| choices.contains_key(&Fnv(id));
+        let choices: Choices = (0..16).map(|id| (Fatbin(Fnv(id)), "variant".into())).collect();
+        let has = |choices: &Choices, id| choices.contains_key(&Fatbin(Fnv(id)));
         let left = narrow(&choices, &mut |trial| Ok(fails(&|id| has(trial, id)))).unwrap();
         (0..16).filter(|id| has(&left, *id)).collect()
     }

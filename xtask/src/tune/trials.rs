@@ -9,7 +9,7 @@ use super::confirmation::Confirmation;
 use super::record::{Event, Fault, FaultKind};
 use super::session::{Session, Workload};
 use super::validation::Validation;
-use crate::formats::digest::FatbinId;
+use crate::pack::collection::ModuleId;
 use crate::ui;
 
 #[derive(Default, Serialize)]
@@ -20,7 +20,7 @@ pub struct Trials {
     pub dropped: Vec<Dropped>,
     #[serde(flatten)]
     pub validation: Validation,
-    pub failed_check: Vec<FatbinId>,
+    pub failed_check: Vec<ModuleId>,
     pub logs: Option<Utf8PathBuf>,
 }
 
@@ -38,7 +38,7 @@ pub struct WorkloadResult {
 
 #[derive(Serialize)]
 pub struct FaultyObject {
-    pub id: FatbinId,
+    pub id: ModuleId,
     pub pack: Utf8PathBuf,
     #[serde(flatten)]
     pub fault: Fault,
@@ -70,7 +70,7 @@ pub fn summarise(
     for fault in session.faults() {
         let Some((id, pack)) = session.field.source_of(fault.object) else { continue };
         if fault.kind == FaultKind::FailedCheck && !trials.failed_check.contains(&id) {
-            trials.failed_check.push(id);
+            trials.failed_check.push(id.clone());
         }
         trials.faults.push(FaultyObject { id, pack, fault });
     }
@@ -93,7 +93,7 @@ fn uses_pack(session: &mut Session<'_>, at: usize, timing: Option<&Confirmation>
     let problem = format!(
         "the benchmark `{}` runs without any pack, so it may have timed ZLUDA against itself\n{}",
         command.text,
-        bench::what_the_bridge_needs(command)
+        bench::what_the_bridge_needs(&session.field.base, command)
     );
     ensure!(timing.is_none_or(|timing| timing.confirmed), "{problem}\nnothing was changed");
     ui::warn(problem);

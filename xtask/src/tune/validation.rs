@@ -11,15 +11,15 @@ use serde::Serialize;
 use super::bench::{self, Role};
 use super::profile_file::Profile;
 use super::session::Session;
-use crate::formats::digest::FatbinId;
 use crate::pack::choices::Choices;
+use crate::pack::collection::ModuleId;
 use crate::ui;
 
 #[derive(Default, Serialize)]
 pub struct Validation {
     pub validated: bool,
     /// The switched modules that the logs show no check to have launched.
-    pub unchecked: Vec<FatbinId>,
+    pub unchecked: Vec<ModuleId>,
     /// It rests on a check whose log shows no launches.
     #[serde(skip)]
     pub is_on_trust: bool,
@@ -36,15 +36,20 @@ impl Checks {
         let mut loads_pack = Vec::new();
         for at in 0..session.checks.len() {
             ui::note(format_args!("checking the base with `{}`", session.checks[at].text));
-            session.check(at, &Choices::new())?;
-            // Its log is no proof: a script may compare the picture of an earlier run.
-            let check = &session.checks[at];
-            let loads = session.bench.fails_without_a_pack(check, Role::Check)?;
+            let log = session.check(at, &Choices::new())?;
+            let (base, check) = (&session.field.base, &session.checks[at]);
+            // A program works without a set, so only its log can tell. Of a pack the log is no proof:
+            // the bridge names its runtime before it opens one.
+            let loads = match base.is_set() {
+                true => log.is_some_and(|log| session.reader.shows_set_in_use(&log)),
+                false => session.bench.fails_without_a_pack(check, Role::Check)?,
+            };
             if !loads {
                 ui::warn(format!(
-                    "the check `{}` passes without any pack, so it validates nothing\n{}",
+                    "the check `{}` was not seen to use the {}, so it validates nothing\n{}",
                     check.text,
-                    bench::what_the_bridge_needs(check)
+                    base.kind(),
+                    bench::what_the_bridge_needs(base, check)
                 ));
             }
             loads_pack.push(loads);
@@ -72,16 +77,18 @@ impl Checks {
             let Some(log) = session.check(at, choices)? else { return Ok(None) };
             logs.extend(loads_pack.then_some(log));
         }
-        let launched: BTreeSet<FatbinId> =
-            logs.iter().flat_map(|log| session.reader.launched(log)).collect();
-        let unseen: Vec<FatbinId> =
-            switched.into_keys().filter(|id| !launched.contains(id)).collect();
-        let may_launch_any = logs.iter().any(|log| !log.shows_launches());
-        let is_on_trust = !unseen.is_empty() && may_launch_any && all_load;
-        Ok(Some(Validation {
-            validated: unseen.is_empty() || is_on_trust,
-            is_on_trust,
-            unchecked: if may_launch_any || logs.is_empty() { Vec::new() } else { unseen },
-        }))
+        let reader = &session.reader;
+        let launched: BTreeSet<_> = logs.iter().flat_map(|log| reader.launched(log)).collect();
+        let mut unchecked =
+            Vec::from_iter(switched.into_keys().filter(|id| !launched.contains(id)));
+        let are_all_seen = unchecked.is_empty();
+        for log in logs.iter().filter(|log| !log.shows_launches()) {
+            unchecked.retain(|id| !reader.may_have_launched(log, id));
+        }
+        let is_on_trust = !are_all_seen && unchecked.is_empty() && all_load;
+        if logs.is_empty() {
+            unchecked.clear();
+        }
+        Ok(Some(Validation { validated: are_all_seen || is_on_trust, is_on_trust, unchecked }))
     }
 }

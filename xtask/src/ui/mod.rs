@@ -5,6 +5,7 @@
 //! All text passes through [`printable`], so nothing from a user's file can steer the terminal.
 
 mod progress;
+mod table;
 mod words;
 
 use std::fmt::Display;
@@ -15,7 +16,8 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
 pub use progress::Progress;
-pub use words::{count, duration, ending, hanging, quoted, size, some_of, table, wrapped};
+pub use table::{WIDTH, fitted_table, table};
+pub use words::{count, duration, ending, hanging, quoted, size, some_of, wrapped};
 
 /// What a task returns. `--json` prints its fields, otherwise `text` is printed.
 pub trait Report: Serialize {

@@ -1,4 +1,4 @@
-//! Putting lists, counts, sizes and tables into words. Nothing here prints.
+//! Putting lists, counts and sizes into words. Nothing here prints.
 
 use std::fmt::Display;
 
@@ -16,7 +16,7 @@ pub fn quoted(name: impl Display) -> String {
     }
 }
 
-fn one_line(text: &str) -> String {
+pub fn one_line(text: &str) -> String {
     super::printable(text).replace(['\n', '\t'], " ")
 }
 
@@ -42,31 +42,6 @@ pub fn ending(name: &str, width: usize) -> String {
         length if length <= width => name.into(),
         length => "...".chars().chain(name.chars().skip(length + 3 - width)).collect(),
     }
-}
-
-/// Left-aligned columns, two spaces apart.
-pub fn table(header: &[&str], rows: &[Vec<String>]) -> String {
-    let header: Vec<String> = header.iter().map(|cell| cell.to_string()).collect();
-    // A cell may hold a name from a file, which must not break its row.
-    let rows: Vec<Vec<String>> =
-        rows.iter().map(|row| row.iter().map(|cell| one_line(cell)).collect()).collect();
-    let lines = || std::iter::once(&header).chain(&rows);
-    let mut widths = vec![0; header.len()];
-    for line in lines() {
-        for (width, cell) in widths.iter_mut().zip(line) {
-            *width = cell.chars().count().max(*width);
-        }
-    }
-    let mut text = String::new();
-    for line in lines() {
-        for (cell, width) in line.iter().zip(&widths) {
-            text += cell;
-            text += &" ".repeat(width - cell.chars().count() + 2);
-        }
-        text.truncate(text.trim_end_matches(' ').len());
-        text.push('\n');
-    }
-    text
 }
 
 /// `1 module`, `2 modules`.

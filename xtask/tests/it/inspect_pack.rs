@@ -73,15 +73,75 @@ fn shows_each_modules_own_variant_and_no_occupancy_without_figures() {
 fn diff_marks_new_spills_and_lost_occupancy() {
     let s = Sandbox::packs();
     let words = [
-        "! NEW SPILLS ! LOST OCCUPANCY vgpr 104 -> 256",
+        "! NEW SPILLS, ! LOST OCCUPANCY, vgpr 104 -> 256",
         "vspill 0 -> 26",
-        "occupancy 12 -> 5",
+        "occ 12 -> 5",
         "1 identical, 9 changed",
     ];
     s.run("diff-pack default max-ilp").ok().says(&words);
     let outcome = s.run("diff-pack default wave64").ok().says(&["ff9e33d0c08826da  missing in B"]);
     // Of all that have fewer waves, only `spill` has fewer lanes in flight.
     assert_eq!(outcome.stdout.matches("LOST OCCUPANCY").count(), 1);
+}
+
+#[test]
+fn diff_pairs_kernels_by_name_across_dlls_and_can_fail_on_any_difference() {
+    let s = Sandbox::packs();
+    s.copy("default", "copy");
+    s.run("diff-pack default copy --exit-code").ok();
+    s.edit(&manifest("copy"), "fp8native 0", "fp8native 1");
+    s.run("diff-pack default copy --exit-code").fails(&["they also differ in: fp8native"]);
+
+    s.edit(&manifest("max-ilp"), &format!("module {BLUR}"), "module 00000000000000aa");
+    s.run("diff-pack default max-ilp").ok().says(&["0 missing in A", "vgpr 104 -> 256"]);
+    let report = s.run("diff-pack default max-ilp --exit-code --json").exits(1).json();
+    let blur = report["modules"].as_array().unwrap().iter().find(|own| own["id"] == BLUR).unwrap();
+    assert_eq!(
+        (&blur["status"], &blur["idsInB"][0]),
+        (&"changed".into(), &"00000000000000aa".into())
+    );
+}
+
+#[test]
+fn takes_sets_and_single_objects() {
+    let s = Sandbox::sets();
+    assert_eq!(
+        compare_with_clang(
+            &s.run("inspect-pack sets/wave64 --json").ok().json(),
+            "gfx1101",
+            "wave64"
+        ),
+        3
+    );
+    s.run("inspect-pack sets/default/mix.hsaco").ok().says(&["mix", "1 module for gfx1101"]);
+    s.copy("sets/default/blur.hsaco", "old.hsaco");
+    s.run("diff-pack old.hsaco sets/default/blur.hsaco --exit-code").ok();
+    s.run("diff-pack old.hsaco sets/max-ilp/blur.hsaco --exit-code").fails(&["NEW SPILLS"]);
+    s.copy("sets/default", "copy");
+    s.append("copy/d4r-kernels.txt", "# A comment changes nothing.\n");
+    s.run("diff-pack sets/default copy --exit-code").ok();
+    s.append("copy/d4r-kernels.txt", "blur 1234\n");
+    s.run("diff-pack sets/default copy --exit-code").fails(&["d4r-kernels.txt"]);
+}
+
+#[test]
+#[ignore = "needs clang-22 and lld-22"]
+fn tables_fit_a_terminal_and_keep_long_names_whole() {
+    let s = Sandbox::new();
+    let names = ["hiluma_engine_output_depthreg_mvhi_ldr_max_v2_rel".to_string(), "k".repeat(230)];
+    for (pack, flag) in [("a", "-mno-wavefrontsize64"), ("b", "-mwavefrontsize64")] {
+        let kernel = |name| format!("kernel void {name}(global int *to) {{ *to = 1; }}\n");
+        s.write("k.cl", names.iter().map(kernel).collect::<String>());
+        let line =
+            format!("-target amdgcn-amd-amdhsa -mcpu=gfx1101 -nogpulib {flag} k.cl -o {pack}.co");
+        s.command("clang-22", &line).run().ok();
+        write_pack(&s, pack, "gfx1101", &[format!("{pack}.co")]);
+    }
+    for command in ["inspect-pack a", "inspect-pack a.co", "diff-pack a b", "diff-pack a.co b.co"] {
+        let text = s.run(command).ok().says(&[&names[0]]).stdout;
+        assert!(text.lines().all(|line| line.len() <= 100), "{text}");
+        assert!(text.replace([' ', '\n'], "").contains(&names[1]), "{text}");
+    }
 }
 
 /// A pack around objects that the test has compiled.

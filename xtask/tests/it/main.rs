@@ -20,6 +20,7 @@ mod compile_pack_oracle;
 mod compile_pack_targets;
 mod faults;
 mod inspect_pack;
+mod kernel_sets;
 mod layers;
 mod make_pack;
 mod merge_pack;

@@ -71,6 +71,22 @@ fn its_choices_merge_and_can_be_tuned_again() {
     assert_eq!(s.json("choices.json"), expected);
 }
 
+/// It has five runs of `tools/benchmark`, and the failed check of max-ilp's `mix`.
+#[test]
+fn the_tuning_record_of_da760e9_keeps_its_times_and_its_failed_check() {
+    let s = Sandbox::packs();
+    s.copy(sample("released/tuning-record.jsonl"), "out.logs/record.jsonl");
+    s.fake("tools/benchmark");
+    let line =
+        "tune-pack default --variant max-ilp wave64 --output out --run tools/benchmark --json";
+    let report = s.run(line).ok().json();
+    assert_eq!(report["workloads"][0]["reusedRuns"], 5);
+    assert_eq!(
+        (&report["failedCheck"][0], &report["choices"][MIX]),
+        (&MIX.into(), &"wave64".into())
+    );
+}
+
 /// A key holds this machine's tools, so the stored build is moved under the key that it has here.
 #[test]
 fn its_module_cache_is_listed_and_gives_hits() {

@@ -1,12 +1,11 @@
-//! After cold starts, new drivers and checks that fail only now and then, a tuned pack is no slower
-//! than its base by the simulated GPU's true times, and has no object that failed a check.
+//! After cold starts, new drivers and checks that fail only now and then, a tuned pack or kernel set is
+//! no slower than its base by the simulated GPU's true times, and has no object that failed a check.
 
 use serde_json::json;
 
 use crate::support::packs::*;
 use crate::support::*;
 
-const KERNELS: [(&str, &str); 3] = [("blur", BLUR), ("gather", GATHER), ("mix", MIX)];
 const PACKS: [&str; 3] = ["default", "max-ilp", "wave64"];
 
 /// For each kernel, its milliseconds with each pack's object.
@@ -21,16 +20,19 @@ fn new_driver(random: &mut Random) -> Times {
 }
 
 /// The place in `PACKS` of each kernel's object in the output.
-fn sources(s: &Sandbox) -> [usize; 3] {
-    KERNELS.map(|(_, id)| {
-        let own = s.bytes(object("out", id));
+fn sources(s: &Sandbox, is_set: bool) -> [usize; 3] {
+    SET_KERNELS.map(|(name, id)| {
+        let own = s.bytes(if is_set { format!("out/{name}.hsaco") } else { object("out", id) });
         PACKS.iter().position(|pack| s.bytes(object(pack, id)) == own).unwrap()
     })
 }
 
 /// Returns how many objects of variants the tunings took.
 fn tune_in_a_changing_world(seed: u64) -> usize {
-    let (s, mut random) = (Sandbox::packs(), Random(seed));
+    let (s, mut random) = (Sandbox::sets(), Random(seed));
+    let is_set = seed % 2 == 1;
+    let [base, ilp, wave64] =
+        PACKS.map(|name| if is_set { format!("sets/{name}") } else { name.into() });
     let program = s.fake("tools/simulated");
     let (wrong_kernel, wrong_pack) = (random.below(3), 1 + random.below(2));
     let wrong_share = [0.0, 0.4, 1.0][random.below(3)];
@@ -41,7 +43,7 @@ fn tune_in_a_changing_world(seed: u64) -> usize {
         }
         let cold_at = (random.below(2) == 0).then(|| s.logged().len() + 1);
         let mut gpu = json!({"seed": seed, "coldAt": cold_at, "objects": {}});
-        for (kernel, (name, id)) in KERNELS.iter().enumerate() {
+        for (kernel, (name, id)) in SET_KERNELS.iter().enumerate() {
             for (pack, folder) in PACKS.iter().enumerate() {
                 let is_wrong = (kernel, pack) == (wrong_kernel, wrong_pack);
                 let wrong = if is_wrong { wrong_share } else { 0.0 };
@@ -50,7 +52,7 @@ fn tune_in_a_changing_world(seed: u64) -> usize {
             }
         }
         s.write("gpu.json", gpu.to_string());
-        let mut tune = s.xtask("tune-pack default --variant max-ilp wave64 --output out");
+        let mut tune = s.xtask(&format!("tune-pack {base} --variant {ilp} {wave64} --output out"));
         tune.arg("--run").arg(format!("\"{program}\" run"));
         if random.below(2) == 0 {
             tune.arg("--check").arg(format!("\"{program}\" check"));
@@ -59,7 +61,7 @@ fn tune_in_a_changing_world(seed: u64) -> usize {
         let story = format!("seed {seed}, {times:?}\n{}\n{}", outcome.stderr, outcome.stdout);
         assert_eq!(outcome.code, Some(0), "{story}");
 
-        let sources = sources(&s);
+        let sources = sources(&s, is_set);
         let base: f64 = times.iter().map(|own| own[0]).sum();
         let tuned: f64 = times.iter().zip(sources).map(|(own, pack)| own[pack]).sum();
         assert!(tuned <= base, "{story}");

@@ -37,13 +37,13 @@ pub struct Manifest {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct KernelId {
-    pub module: FatbinId,
+pub struct KernelId<M = FatbinId> {
+    pub module: M,
     /// As in the code object: mangled, for C++.
     pub symbol: String,
 }
 
-impl fmt::Display for KernelId {
+impl<M: fmt::Display> fmt::Display for KernelId<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} in {}", self.symbol, self.module)
     }

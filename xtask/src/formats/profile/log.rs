@@ -24,6 +24,10 @@ pub struct Remarks {
     /// It says so before it opens any pack.
     pub selected_pack_runtime: bool,
     pub refused_pack: bool,
+    /// The kernel set that it has found.
+    pub set_folder: Option<String>,
+    /// That has no list, so all of it is served.
+    pub serves_whole_set: bool,
 }
 
 impl Remarks {
@@ -31,6 +35,19 @@ impl Remarks {
         let has = |words: &[u8]| memmem::find(line, words).is_some();
         self.selected_pack_runtime |= has(b"MicroCUDA backend selected");
         self.refused_pack |= has(b"refusing the pack");
+        if has(b"native kernels: ") {
+            self.read_set_line(&String::from_utf8_lossy(line));
+        }
+    }
+
+    /// `native kernels: developer set in DIR`, or `native kernels: 12 in DIR, each served from ...`.
+    fn read_set_line(&mut self, line: &str) {
+        let whole = line.split_once("developer set in ").map(|(_, folder)| folder);
+        let listed = line.split_once(", each served from ").and_then(|(start, _)| {
+            Some(start.split_once("native kernels: ")?.1.split_once(" in ")?.1)
+        });
+        self.serves_whole_set |= whole.is_some();
+        self.set_folder = whole.or(listed).map(String::from).or(self.set_folder.take());
     }
 }
 
@@ -55,7 +72,10 @@ pub fn read_line(text: &[u8], line_number: u64, each: EachTiming<'_>) -> Result<
     };
     let timing = |order| Timing::Launch { order, nanoseconds: milliseconds * 1e6 };
     match (launch, backend, phase) {
-        (_, Some(b"native"), _) => each(name, Timing::Native)?,
+        (_, Some(b"native"), _) => {
+            let (nanoseconds, is_prep) = (milliseconds * 1e6, phase == Some(b"prep"));
+            each(name, Timing::Native { order: line_number, nanoseconds, is_prep })?
+        }
         (_, Some(b"translated"), Some(b"prep")) => {}
         (_, Some(b"translated"), Some(b"main")) => each(name, timing(line_number))?,
         (Some(launch), None, None) => each(name, timing(launch))?,

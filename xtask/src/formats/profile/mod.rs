@@ -32,6 +32,7 @@ pub struct Unusable {
 pub struct Summary {
     pub unusable: Unusable,
     pub remarks: Remarks,
+    pub is_table: bool,
 }
 
 /// Passes on each kernel's name and timing. The content alone says which kind of file it is.
@@ -64,7 +65,7 @@ pub fn read(text: &mut dyn Read, each: EachTiming<'_>) -> Result<Summary> {
         }
         Ok(())
     })?;
-    Ok(Summary { unusable, remarks })
+    Ok(Summary { unusable, remarks, is_table: table.is_some() })
 }
 
 pub const TO_GET_CSV: &str = "profile with `rocprofv3 --kernel-trace --output-format csv`, or run `rocpd convert -i FILE --output-format csv`";

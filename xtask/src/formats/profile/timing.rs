@@ -9,9 +9,13 @@ pub enum Timing {
         nanoseconds: f64,
     },
     Totals(Totals),
-    /// A hand-written kernel ran in place of the pack's.
-    Native,
-    /// So it did in every launch that this profile times under that name.
+    /// A hand-written kernel ran in place of the translated one, or prepared for that.
+    Native {
+        order: u64,
+        nanoseconds: f64,
+        is_prep: bool,
+    },
+    /// One is served for every launch that this profile times under that name.
     AlwaysNative,
 }
 

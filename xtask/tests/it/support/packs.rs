@@ -9,6 +9,9 @@ pub const TILE_MUL: &str = "ff9e33d0c08826da";
 pub const EMPTY: &str = "9d649a163c702578";
 pub const VARIANTS: [&str; 4] = ["default", "max-ilp", "max-memory-clause", "wave64"];
 
+/// The kernels of the sets that `Sandbox::sets` makes, and their modules in the packs.
+pub const SET_KERNELS: [(&str, &str); 3] = [("blur", BLUR), ("gather", GATHER), ("mix", MIX)];
+
 pub fn manifest(pack: &str) -> String {
     format!("{pack}/microcuda-pack.txt")
 }
@@ -22,6 +25,21 @@ impl Sandbox {
     pub fn packs() -> Self {
         let sandbox = Self::new();
         sandbox.copy(sample("packs"), ".");
+        sandbox
+    }
+
+    /// With those, and a kernel set of each in `sets/`.
+    pub fn sets() -> Self {
+        let sandbox = Self::packs();
+        for variant in VARIANTS {
+            let mut list = String::from("# NAME HASH\n");
+            for (name, id) in SET_KERNELS {
+                sandbox.copy(object(variant, id), &format!("sets/{variant}/{name}.hsaco"));
+                let line = sandbox.lines(variant, &format!("module {id}")).remove(0);
+                list += &format!("{name} {}\n", line.split(' ').nth(3).unwrap());
+            }
+            sandbox.write(&format!("sets/{variant}/d4r-kernels.txt"), list);
+        }
         sandbox
     }
 

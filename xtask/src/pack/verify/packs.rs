@@ -1,33 +1,27 @@
-//! Everything about a pack that the runtime would refuse or silently skip.
-//!
-//! Unlike the other tasks, this reads on past a faulty manifest, so as to list every *finding*.
+//! The findings of packs.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
-use serde::Serialize;
 
-use super::gaps::{self, Accepted};
-use super::objects::{self, Placement};
-use super::{DEFAULT, LARGEST_MANIFEST, MANIFEST, MISSING, MODULES};
-use crate::formats::manifest::{self, Header, Lost, Manifest};
+use super::{Verdict, encoding_fault, is_pack, visible_folders};
+use crate::formats::manifest::{self, Header, Manifest};
 use crate::formats::switches::Switches;
 use crate::formats::text;
 use crate::host::{files, parallel};
+use crate::pack::dll::Dll;
+use crate::pack::gaps::{self, Accepted};
+use crate::pack::objects::{self, Placement};
+use crate::pack::{
+    DEFAULT, LARGEST_MANIFEST, MANIFEST, MISSING, MODULES, located, missing_lines, object_path,
+    read_manifest,
+};
 use crate::ui;
 
-#[derive(Default, Serialize)]
-pub struct Verdict {
-    pub pack: Utf8PathBuf,
-    pub modules: usize,
-    pub findings: Vec<String>,
-    pub lost: Vec<Lost>,
-}
-
 /// A pack, and what is asked of it.
-struct Found {
-    folder: Utf8PathBuf,
+pub struct Found {
+    pub folder: Utf8PathBuf,
     /// Its name within a folder of packs, which must be its target.
     looked_up_as: Option<String>,
     /// A variant may lack modules, since it is only merged from.
@@ -36,15 +30,10 @@ struct Found {
     peer: Option<Utf8PathBuf>,
 }
 
-/// Verifies a pack, a folder of per-target packs, or a folder of either that has a `default`.
-pub fn verify(folder: &Utf8Path, accepted: &Accepted) -> Result<Vec<Verdict>> {
+/// A pack, the packs in a folder of targets, or those in a folder of either that has a `default`.
+pub fn find(folder: &Utf8Path) -> Result<Vec<Found>> {
     let is_out = !is_pack(folder) && folder.join(DEFAULT).is_dir();
-    let packs = if is_out { packs_in_out(folder)? } else { packs_in(folder)? };
-    ensure!(
-        !packs.is_empty(),
-        "`{folder}` is not a pack: neither it nor a folder in it holds {MANIFEST}"
-    );
-    packs.iter().map(|pack| verify_one(pack, accepted)).collect()
+    if is_out { packs_in_out(folder) } else { packs_in(folder) }
 }
 
 fn packs_in_out(out: &Utf8Path) -> Result<Vec<Found>> {
@@ -68,7 +57,7 @@ fn misfit(pack: &Found, header: &Header) -> Option<String> {
     if !is_pack(peer) {
         return Some(format!("there is no pack `{peer}` to merge it into; compile that too"));
     }
-    let theirs = super::read_manifest(peer).ok()?.manifest?.header;
+    let theirs = read_manifest(peer).ok()?.manifest?.header;
     let libraries = header.library.zip(theirs.library).filter(|_| pack.is_variant);
     let other = match libraries {
         _ if header.dll != theirs.dll => "DLL",
@@ -78,16 +67,6 @@ fn misfit(pack: &Found, header: &Header) -> Option<String> {
     Some(format!(
         "it is from another {other} than `{peer}`; compile the older one again, or remove it"
     ))
-}
-
-fn is_pack(folder: &Utf8Path) -> bool {
-    files::is_present(&folder.join(MANIFEST))
-}
-
-fn visible_folders(folder: &Utf8Path) -> Result<Vec<files::DirEntry>> {
-    let mut entries = files::list(folder)?;
-    entries.retain(|entry| !entry.name.starts_with('.') && entry.path.is_dir());
-    Ok(entries)
 }
 
 /// What the runtime may load when it is pointed at `folder`.
@@ -104,13 +83,13 @@ fn packs_in(folder: &Utf8Path) -> Result<Vec<Found>> {
     Ok(entries.into_iter().map(|entry| found(entry.path, Some(entry.name))).collect())
 }
 
-fn verify_one(pack: &Found, accepted: &Accepted) -> Result<Verdict> {
+pub fn verify(pack: &Found, accepted: &Accepted, dlls: &[Dll]) -> Result<Verdict> {
     let (folder, looked_up_as) = (&*pack.folder, pack.looked_up_as.as_deref());
     let mut verdict = Verdict { pack: folder.into(), ..Verdict::default() };
     let path = folder.join(MANIFEST);
     let read = || -> Result<_> {
         let bytes = files::read_regular(&path, LARGEST_MANIFEST)?;
-        Ok((encoding_fault(&bytes), manifest::parse(&text::decode(&bytes)?)))
+        Ok((encoding_fault(&path, &bytes), manifest::parse(&text::decode(&bytes)?)))
     };
     let (encoding_fault, parsed) = match read() {
         Ok(read) => read,
@@ -119,11 +98,8 @@ fn verify_one(pack: &Found, accepted: &Accepted) -> Result<Verdict> {
             return Ok(verdict);
         }
     };
-    verdict.findings.extend(
-        encoding_fault
-            .map(|fault| format!("{path}:1: {fault}; save it as UTF-8 without a byte-order mark")),
-    );
-    verdict.findings.extend(parsed.findings.iter().map(|finding| super::located(&path, finding)));
+    verdict.findings.extend(encoding_fault);
+    verdict.findings.extend(parsed.findings.iter().map(|finding| located(&path, finding)));
     let Some(manifest) = parsed.manifest else { return Ok(verdict) };
 
     verdict.findings.extend(
@@ -139,7 +115,7 @@ fn verify_one(pack: &Found, accepted: &Accepted) -> Result<Verdict> {
     verdict.findings.extend(gaps.map(|gap| format!("{path}: {gap}")));
     let modules: Vec<_> = manifest.modules().collect();
     let faults = parallel::map_with_progress("Verifying", &modules, |(id, module)| {
-        let path = super::object_path(folder, module);
+        let path = object_path(folder, module);
         let object =
             objects::check(path, module.sha256, &manifest.header.arch, &Placement::Nowhere);
         Ok(object
@@ -149,6 +125,9 @@ fn verify_one(pack: &Found, accepted: &Accepted) -> Result<Verdict> {
     })?;
     verdict.modules = modules.len();
     verdict.findings.extend(faults.into_iter().flatten());
+    if !pack.is_variant {
+        dlls.iter().for_each(|dll| add_unserved(&mut verdict, &manifest, dll));
+    }
     Ok(verdict)
 }
 
@@ -158,7 +137,7 @@ fn lacking(pack: &Found, manifest: &Manifest, accepted: &Accepted) -> Result<Vec
     if manifest.entries.is_empty() {
         gaps.push("it has no entries, so every load fails; make the pack again".into());
     }
-    let mut missing = super::missing_lines(folder, manifest)?;
+    let mut missing = missing_lines(folder, manifest)?;
     missing.retain(|line| !accepted.has_damage(line));
     if pack.is_variant {
         missing.clear();
@@ -196,14 +175,20 @@ fn lacking(pack: &Found, manifest: &Manifest, accepted: &Accepted) -> Result<Vec
     Ok(gaps)
 }
 
-/// We decode what Windows tools save, but the runtime reads the bytes as they are.
-fn encoding_fault(bytes: &[u8]) -> Option<&'static str> {
-    match bytes {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some("the runtime cannot read UTF-16"),
-        [0xef, 0xbb, 0xbf, first, ..] if !b"#\r\n".contains(first) => {
-            Some("a byte-order mark hides this line from the runtime")
-        }
-        _ => None,
+/// The runtime knows a fatbin by its id and size.
+fn add_unserved(verdict: &mut Verdict, manifest: &Manifest, dll: &Dll) {
+    let entry_of = |id| manifest.entries.get(&id).map(|entry| entry.fatbin);
+    for fatbin in dll.fatbins.iter().filter(|own| entry_of(own.identity.fnv) != Some(own.identity))
+    {
+        let kernels = BTreeSet::from_iter(fatbin.ptx.iter().flat_map(|ptx| &ptx.outline.kernels));
+        verdict.findings.push(format!(
+            "{}: it has no entry for fatbin {} of {}, with the kernels ({}); compile a pack from that DLL",
+            verdict.pack,
+            fatbin.identity.fnv,
+            dll.name,
+            ui::some_of(&kernels)
+        ));
+        verdict.unserved.extend(kernels.into_iter().cloned());
     }
 }
 

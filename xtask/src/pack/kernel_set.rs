@@ -1,0 +1,101 @@
+//! A *kernel set*: a folder of hand-written `NAME.hsaco`, each of which replaces the DLL's kernel NAME.
+//!
+//! Its optional *list* gives, for each kernel, the hashes of the PTX that it was written for. With a
+//! list, d4r *serves* a kernel only if the DLL's PTX has one of those.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use camino::{Utf8Path, Utf8PathBuf};
+
+use crate::formats::code_object::GpuArch;
+use crate::formats::digest::Fnv;
+use crate::formats::kernel_list::{self, KernelList};
+use crate::formats::text;
+use crate::host::files;
+
+pub const LIST: &str = "d4r-kernels.txt";
+/// Marks a set with conservative arithmetic.
+pub const ACCURACY: &str = "d4r-accuracy.txt";
+/// Lists the objects that can store RGBA8, each with the hash of its own bytes.
+pub const RGBA8: &str = "d4r-rgba8.txt";
+pub const EXTENSION: &str = ".hsaco";
+/// `NAME_prep`, if the object has it, is launched before NAME.
+pub const PREP: &str = "_prep";
+
+pub const LARGEST_LIST: u64 = 16 * files::MIB;
+
+/// What a set has besides its objects.
+#[derive(Default)]
+pub struct KernelSet {
+    pub list: Option<KernelList>,
+    pub is_accurate: bool,
+    /// The rows of `d4r-rgba8.txt` that are true of their objects, and its text.
+    pub stores_rgba8: BTreeMap<String, Fnv>,
+    pub rgba8_text: String,
+    /// All other files, these three included, relative to the folder.
+    pub other_files: Vec<Utf8PathBuf>,
+}
+
+impl KernelSet {
+    pub fn read(folder: &Utf8Path) -> Result<Self> {
+        let rgba8_text = read_text(folder, RGBA8)?.unwrap_or_default();
+        let listed = kernel_list::parse(&rgba8_text).hashes;
+        let mut stores_rgba8 = BTreeMap::new();
+        for (name, path) in objects(folder)? {
+            let Some(hashes) = listed.get(&name) else { continue };
+            let mut hash = Fnv::EMPTY;
+            hash.update(&files::read_regular(&path, super::LARGEST_OBJECT)?);
+            stores_rgba8.extend(hashes.contains(&hash).then_some((name, hash)));
+        }
+        let mut other_files = files::list_below(folder)?;
+        other_files.retain(|file| {
+            kernel_of(file.as_str()).is_none() && !file.iter().any(|part| part.starts_with('.'))
+        });
+        Ok(Self {
+            list: read_text(folder, LIST)?.map(|text| kernel_list::parse(&text)),
+            is_accurate: files::is_present(&folder.join(ACCURACY)),
+            stores_rgba8,
+            rgba8_text,
+            other_files,
+        })
+    }
+}
+
+pub fn read_text(folder: &Utf8Path, name: &str) -> Result<Option<String>> {
+    let path = folder.join(name);
+    let read = || Ok(text::decode(&files::read_regular(&path, LARGEST_LIST)?)?);
+    files::is_present(&path).then(read).transpose()
+}
+
+/// The kernel of an object that lies directly in a set. `._NAME.hsaco` is what macOS leaves in archives.
+pub fn kernel_of(file: &str) -> Option<&str> {
+    file.strip_suffix(EXTENSION).filter(|_| !file.starts_with('.') && !file.contains(['/', '\\']))
+}
+
+/// Each kernel's name, with its file.
+pub fn objects(folder: &Utf8Path) -> Result<BTreeMap<String, Utf8PathBuf>> {
+    let entries = files::list(folder)?.into_iter();
+    Ok(entries.filter_map(|entry| Some((kernel_of(&entry.name)?.into(), entry.path))).collect())
+}
+
+pub fn is_set(folder: &Utf8Path) -> bool {
+    files::is_present(&folder.join(LIST)) || objects(folder).is_ok_and(|own| !own.is_empty())
+}
+
+/// The name of a set's folder in a release: `gfx1201`, or `gfx1201-fp8` for native FP8.
+pub struct ReleaseName {
+    pub arch: GpuArch,
+    pub is_fp8: bool,
+}
+
+impl ReleaseName {
+    pub fn of(folder: &Utf8Path) -> Option<Self> {
+        let name = folder.file_name()?;
+        let plain = name.strip_suffix("-fp8");
+        let arch: GpuArch = plain.unwrap_or(name).parse().ok()?;
+        // A name such as `gfx1101-tuned` is the user's own.
+        let is_target = arch.is_generic() || !arch.as_str().contains('-');
+        is_target.then_some(Self { arch, is_fp8: plain.is_some() })
+    }
+}

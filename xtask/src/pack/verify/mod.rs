@@ -1,0 +1,62 @@
+//! Everything about a pack or a kernel set that the runtime would refuse or silently skip.
+//!
+//! Unlike the other tasks, this reads on past a fault, so as to list every *finding*.
+
+mod packs;
+mod sets;
+
+use anyhow::{Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::Serialize;
+
+use super::MANIFEST;
+use super::dll::Dll;
+use super::gaps::Accepted;
+use crate::formats::manifest::Lost;
+use crate::host::files;
+
+#[derive(Default, Serialize)]
+pub struct Verdict {
+    pub pack: Utf8PathBuf,
+    pub modules: usize,
+    pub findings: Vec<String>,
+    pub lost: Vec<Lost>,
+    /// The kernels that the DLLs would not be served.
+    pub unserved: Vec<String>,
+}
+
+/// Verifies a pack or a set, or all that a folder holds of them.
+pub fn verify(folder: &Utf8Path, accepted: &Accepted, dlls: &[Dll]) -> Result<Vec<Verdict>> {
+    let sets = sets::find(folder)?;
+    let mut packs = packs::find(folder)?;
+    // A target's folder without a manifest may be either.
+    packs.retain(|pack| sets.is_empty() || is_pack(&pack.folder));
+    ensure!(
+        !packs.is_empty() || !sets.is_empty(),
+        "`{folder}` is not a pack or a kernel set: neither it nor a folder in it holds {MANIFEST} or a NAME.hsaco"
+    );
+    let packs = packs.iter().map(|pack| packs::verify(pack, accepted, dlls));
+    packs.chain(sets.iter().map(|set| sets::verify(set, dlls))).collect()
+}
+
+fn is_pack(folder: &Utf8Path) -> bool {
+    files::is_present(&folder.join(MANIFEST))
+}
+
+fn visible_folders(folder: &Utf8Path) -> Result<Vec<files::DirEntry>> {
+    let mut entries = files::list(folder)?;
+    entries.retain(|entry| !entry.name.starts_with('.') && entry.path.is_dir());
+    Ok(entries)
+}
+
+/// We decode what Windows tools save, but the runtime reads the bytes as they are.
+fn encoding_fault(path: &Utf8Path, bytes: &[u8]) -> Option<String> {
+    let fault = match bytes {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "the runtime cannot read UTF-16",
+        [0xef, 0xbb, 0xbf, first, ..] if !b"#\r\n".contains(first) => {
+            "a byte-order mark hides this line from the runtime"
+        }
+        _ => return None,
+    };
+    Some(format!("{path}:1: {fault}; save it as UTF-8 without a byte-order mark"))
+}
