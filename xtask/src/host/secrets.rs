@@ -20,8 +20,7 @@ impl Secrets {
     pub fn among(variables: impl IntoIterator<Item = (String, String)>) -> Self {
         let mut texts = Vec::new();
         for (name, value) in variables {
-            let is_named = SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word));
-            if is_named || value.contains('@') {
+            if looks_secret(&name, &value) {
                 texts.extend(Self::new(&[(name, value)].into()).0);
             } else if value.len() >= SHORTEST_UNNAMED && !is_path(&value) {
                 texts.push((value, name));
@@ -65,6 +64,11 @@ impl Secrets {
             .iter()
             .fold(text.into(), |text, (secret, name)| text.replace(secret, &format!("${name}")))
     }
+}
+
+/// By its name, or as a URL with a login.
+pub fn looks_secret(name: &str, value: &str) -> bool {
+    SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word)) || value.contains('@')
 }
 
 /// Errors are of no use without their paths.

@@ -17,6 +17,7 @@ use crate::formats::code_object::{self, GpuArch, Kernel};
 use crate::formats::digest::{FatbinId, Sha256};
 use crate::formats::manifest::Manifest;
 use crate::host::{files, parallel, paths};
+use crate::ui;
 
 /// A pack's module is known by its fatbin, and a set's by its kernel.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -62,11 +63,18 @@ impl Collection {
         if folder.join(MANIFEST).is_file() {
             return Self::of_pack(folder, super::sound_manifest(folder)?);
         }
-        ensure!(
-            kernel_set::is_set(folder),
-            "`{folder}` is not a pack or a kernel set: {}\nname the folder that holds {MANIFEST}, or the files NAME.hsaco of one target",
-            if folder.exists() { "it has no manifest" } else { "it does not exist" }
-        );
+        if !kernel_set::is_set(folder) {
+            let inner = files::list(folder).unwrap_or_default().into_iter().map(|entry| entry.path);
+            let inner = inner.filter(|own| own.join(MANIFEST).is_file() || kernel_set::is_set(own));
+            let advice = match ui::some_of(inner.map(ui::quoted)) {
+                none if none.is_empty() => format!(
+                    "name the folder that holds {MANIFEST}, or the files NAME.hsaco of one target"
+                ),
+                some => format!("name one of those in it: {some}"),
+            };
+            let why = if folder.exists() { "it has no manifest" } else { "it does not exist" };
+            bail!("`{folder}` is not a pack or a kernel set: {why}\n{advice}");
+        }
         Self::of_set(folder, kernel_set::objects(folder)?, KernelSet::read(folder)?)
     }
 
@@ -156,20 +164,28 @@ impl Collection {
         Some(self.objects.get(id)?.sha256)
     }
 
-    /// The kernels of a module that a program can launch. It reads the metadata alone, not the code.
-    pub fn kernels(&self, id: &ModuleId) -> Result<Vec<Kernel>> {
+    /// All kernels of a module's object. It reads the metadata alone, not the code.
+    pub fn all_kernels(&self, id: &ModuleId) -> Result<Vec<Kernel>> {
         let Some(Object { path, .. }) = self.objects.get(id) else { return Ok(Vec::new()) };
         let kernels = code_object::kernels(&ReadCache::new(files::open(path)?));
-        kernels.and_then(|kernels| launchable(id, kernels)).with_context(|| format!("`{path}`"))
+        kernels.and_then(|kernels| holding(id, kernels)).with_context(|| format!("`{path}`"))
+    }
+
+    /// Those that a program can launch. Of a set's object, that is the one that it is named after.
+    pub fn kernels(&self, id: &ModuleId) -> Result<Vec<Kernel>> {
+        let mut kernels = self.all_kernels(id)?;
+        if let ModuleId::Kernel(name) = id {
+            kernels.retain(|kernel| kernel.name == *name);
+        }
+        Ok(kernels)
     }
 }
 
-/// Of a set's object, only the kernel that it is named after is looked up.
-pub fn launchable(id: &ModuleId, mut kernels: Vec<Kernel>) -> Result<Vec<Kernel>> {
+/// Fails if these are the kernels of a set's object, and it is named after none of them.
+pub fn holding(id: &ModuleId, kernels: Vec<Kernel>) -> Result<Vec<Kernel>> {
     if let ModuleId::Kernel(name) = id {
-        kernels.retain(|kernel| kernel.name == *name);
         ensure!(
-            !kernels.is_empty(),
+            kernels.iter().any(|kernel| kernel.name == *name),
             "it holds no kernel `{name}`, so nothing is replaced\nname the file after its kernel, and declare that `extern \"C\"`"
         );
     }

@@ -9,7 +9,7 @@ use std::fmt::Display;
 use anyhow::{Result, bail, ensure};
 
 use super::collection::{Collection, Layout, ModuleId};
-use super::kernel_set::{ACCURACY, KernelSet, LIST, RGBA8, ReleaseName};
+use super::kernel_set::{ACCURACY, KernelSet, LIST, PREP, RGBA8, ReleaseName};
 use crate::formats::code_object::Kernel;
 use crate::formats::digest::FatbinId;
 use crate::formats::manifest::{Header, Manifest};
@@ -95,10 +95,9 @@ fn set_problems(
     if base.arch != variant.arch {
         problems.push(format!("its target is {}, and the base's is {}", variant.arch, base.arch));
     }
-    if ours.is_accurate != theirs.is_accurate {
-        let which = if ours.is_accurate { "the base" } else { "the variant" };
+    if ours.accuracy != theirs.accuracy {
         problems.push(format!(
-            "only {which} is an accuracy set (it has {ACCURACY}), and the two give different results"
+            "they differ in {ACCURACY}, and an accuracy set gives other results than a fast one"
         ));
     }
     // Nothing but the folder's name says this.
@@ -240,11 +239,19 @@ fn entry_problem(base: &Manifest, variant: &Manifest, id: FatbinId, allowed: &Al
 }
 
 /// A launch must find the same kernels, and pass them the same arguments.
-pub fn check_kernels(base: &[Kernel], variant: &[Kernel]) -> Result<()> {
+pub fn check_kernels(id: &ModuleId, base: &[Kernel], variant: &[Kernel]) -> Result<()> {
     fn by_name(kernels: &[Kernel]) -> BTreeMap<&str, &Kernel> {
         kernels.iter().map(|kernel| (&*kernel.name, kernel)).collect()
     }
-    let (ours, theirs) = (by_name(base), by_name(variant));
+    let (mut ours, mut theirs) = (by_name(base), by_name(variant));
+    if let ModuleId::Kernel(name) = id {
+        // Each object decides whether it needs to prepare.
+        let prep = format!("{name}{PREP}");
+        let both_prepare = ours.contains_key(&*prep) && theirs.contains_key(&*prep);
+        for kernels in [&mut ours, &mut theirs] {
+            kernels.retain(|own, _| own == name || (both_prepare && *own == prep));
+        }
+    }
     let mut problems = Vec::new();
     for (name, kernel) in &ours {
         match theirs

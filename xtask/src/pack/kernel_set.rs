@@ -19,6 +19,8 @@ pub const LIST: &str = "d4r-kernels.txt";
 pub const ACCURACY: &str = "d4r-accuracy.txt";
 /// Lists the objects that can store RGBA8, each with the hash of its own bytes.
 pub const RGBA8: &str = "d4r-rgba8.txt";
+/// Where a release keeps the sets that are so marked.
+pub const ACCURACY_FOLDER: &str = "accuracy";
 pub const EXTENSION: &str = ".hsaco";
 /// `NAME_prep`, if the object has it, is launched before NAME.
 pub const PREP: &str = "_prep";
@@ -29,7 +31,8 @@ pub const LARGEST_LIST: u64 = 16 * files::MIB;
 #[derive(Default)]
 pub struct KernelSet {
     pub list: Option<KernelList>,
-    pub is_accurate: bool,
+    /// The first line of the accuracy marker.
+    pub accuracy: Option<String>,
     /// The rows of `d4r-rgba8.txt` that are true of their objects, and its text.
     pub stores_rgba8: BTreeMap<String, Fnv>,
     pub rgba8_text: String,
@@ -54,7 +57,8 @@ impl KernelSet {
         });
         Ok(Self {
             list: read_text(folder, LIST)?.map(|text| kernel_list::parse(&text)),
-            is_accurate: files::is_present(&folder.join(ACCURACY)),
+            accuracy: read_text(folder, ACCURACY)?
+                .map(|text| text.lines().next().unwrap_or_default().trim().into()),
             stores_rgba8,
             rgba8_text,
             other_files,

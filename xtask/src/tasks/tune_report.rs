@@ -142,8 +142,9 @@ impl Tuned {
         let mut lines = Vec::new();
         if *never_ran > 0 {
             lines.push(format!(
-                "{} never ran, and so {} neither tuned nor checked",
+                "{} never ran{}, and so {} neither tuned nor checked",
                 ui::count(*never_ran, "module"),
+                if self.job.skip.is_empty() { "" } else { " or had only skipped kernels" },
                 if *never_ran == 1 { "was" } else { "were" }
             ));
         }

@@ -135,9 +135,9 @@ pub fn what_the_bridge_needs(base: &Collection, command: &UserCommand) -> &'stat
     if base.is_set() {
         "see that it passes D4R_ZLUDA_NATIVE_DIR on to d4r, and prints d4r's log"
     } else if os::IS_WINDOWS {
-        "we know of no pack runtime for Windows"
+        "note that we know of no pack runtime for Windows"
     } else if env::var(RUNTIME).is_none() && !command.variables.contains_key(RUNTIME) {
-        "d4r's Linux bridge needs D4R_MICROCUDA_LIBCUDA, which is not set here"
+        "set D4R_MICROCUDA_LIBCUDA, which d4r's Linux bridge needs"
     } else {
         "see that it passes D4R_CUDA_BACKEND and D4R_MICROCUDA_PACK on to d4r's Linux bridge"
     }

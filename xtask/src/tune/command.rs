@@ -7,7 +7,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::formats::code_object::GpuArch;
 use crate::formats::digest::Sha256;
-use crate::host::secrets::Secrets;
+use crate::host::secrets::{Secrets, looks_secret};
 use crate::host::stamp::Stamp;
 use crate::host::{env, files, os, programs};
 
@@ -95,10 +95,12 @@ fn assignment(word: &str) -> Option<(String, String)> {
     is_name.then(|| (name.into(), value.into()))
 }
 
-/// Of our environment, and of the command's own. d4r's settings belong in a report.
+/// Of our environment, and those of the command's own that look it. d4r's settings belong in a report.
 fn secrets(words: &[String]) -> Secrets {
-    let variables = env::all().chain(words.iter().filter_map(|word| assignment(word)));
-    Secrets::among(variables.filter(|(name, _)| !name.starts_with("D4R_")))
+    let own = words.iter().filter_map(|word| assignment(word));
+    let variables = env::all().chain(own.filter(|(name, value)| looks_secret(name, value)));
+    // A shell keeps the last command in `_`.
+    Secrets::among(variables.filter(|(name, _)| !name.starts_with("D4R_") && name != "_"))
 }
 
 /// The first character outside quotes that means something to a shell.

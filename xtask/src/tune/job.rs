@@ -1,8 +1,9 @@
 //! A tuning from start to end: check, gather evidence, decide, publish.
 
+use std::slice::from_ref;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
@@ -10,10 +11,11 @@ use super::bench::{self, Bench};
 use super::choices_file::{self, ChoicesFile};
 use super::command::UserCommand;
 use super::decision::{Bar, Decision};
-use super::evidence::Run;
+use super::evidence::{self, Contest, Evidence, Ratio, Run};
 use super::field::Field;
 use super::logs::Logs;
 use super::measurements::{LeftOut, Reader};
+use super::model::ASSUMED;
 use super::profile_file::Profile;
 use super::record::{self, Record};
 use super::search::Search;
@@ -84,10 +86,13 @@ impl Job {
         let (mut decision, choices, trials) = match &mut session {
             Some(session) => Search::new(session, &file, bar, self.rounds).run(&profiled)?,
             None => {
-                let (decision, choices) = file.decide(&field, &[profiled], &[], bar)?;
+                let (decision, choices) = file.decide(&field, from_ref(&profiled), &[], bar)?;
                 (decision, choices, Trials::default())
             }
         };
+        if self.output.is_some() {
+            refuse_if_profiled_slower(&field, &choices, &profiled)?;
+        }
         decision.caveats.extend(self.gaps(&field, &decision, &choices, &trials));
         self.publish(&field, &file, &choices)?;
 
@@ -151,7 +156,18 @@ impl Job {
             let place = paths::resolve(folder)?;
             has_base |= os::is_same_place(&place, &field.base.place);
             let pack = field.all().find(|pack| os::is_same_place(&place, &pack.place));
-            let run = reader.read(Profile::read(profile)?, pack.unwrap_or(&field.base))?;
+            let (pack, log) = (pack.unwrap_or(&field.base), Profile::read(profile)?);
+            let likeness = |own: &&Collection| log.parts_naming(&own.place);
+            if let Some(named) = field.all().max_by_key(likeness)
+                && pack.is_set()
+                && likeness(&named) > likeness(&pack)
+            {
+                bail!(
+                    "`{profile}` says that it is of `{}`, not of `{folder}`\ngive each set its own profile",
+                    named.folder
+                );
+            }
+            let run = reader.read(log, pack)?;
             let run = reader.without_skipped(&run);
             if runs.contains(&run) {
                 ui::warn(format!(
@@ -235,5 +251,19 @@ impl Job {
             None => {}
         }
         files.into_iter().flatten().try_for_each(StagedFile::publish)
+    }
+}
+
+/// Profiles have no final timing, but they too can show that the user's pins lose more than all else gains.
+fn refuse_if_profiled_slower(field: &Field, choices: &Choices, profiled: &[Run]) -> Result<()> {
+    let evidence = [Evidence::new(profiled, ASSUMED)];
+    let object = |contest: &Contest| field.object(choices, &contest.id).unwrap_or(contest.base);
+    let mut timed = Vec::from_iter(field.contests.iter().map(|contest| (contest, object(contest))));
+    timed.retain(|own| evidence::compare(&evidence, &[*own]).is_some());
+    match evidence::compare(&evidence, &timed).and_then(Ratio::gain) {
+        Some(gain) if gain.high < 0.0 => bail!(
+            "by these profiles the result is slower than the base: {gain}\nnothing was changed; remove the slower pins from the choices file, or build that pack with merge-pack"
+        ),
+        _ => Ok(()),
     }
 }

@@ -9,11 +9,15 @@
 //! noise is what the launches themselves show, and a *scatter* from run to run beyond that. Levels
 //! and drifts come from weighted least squares, and the variances from what is left over.
 
-use super::estimate::student_t;
+use super::estimate::{mean, student_t};
 
 const ITERATIONS: usize = 30;
 /// A run whose leftovers are this many times too large was disturbed, and counts for that much less.
 const DISTURBED: f64 = 2.5;
+/// A run that is slower than the others by this many of their deviations was on a cold GPU.
+const COLD: f64 = 5.0;
+/// The drift of a cold run may be anything, and says nothing of the others'.
+const COLD_VARIANCE: f64 = 10.0;
 /// For a time that comes without any spread, until repeated runs show one.
 const UNKNOWN_VARIANCE: f64 = 0.5 * 0.5;
 const LEAST_VARIANCE: f64 = 0.0005 * 0.0005;
@@ -74,12 +78,29 @@ pub struct Doubt {
 impl Fit {
     /// `cells` holds each cell's observations.
     pub fn new(cells: &[Vec<Observation>], runs: usize, prior: Variances) -> Self {
-        let (mut variances, mut disturbances) = (prior, vec![1.0; runs]);
-        for _ in 1..ITERATIONS {
-            let fit = Self::solve(cells, variances, &disturbances);
-            (variances, disturbances) = fit.estimate_variances(cells, prior, &disturbances);
+        let mut is_cold = vec![false; runs];
+        let mut fit = Self::converge(cells, prior, &is_cold);
+        // Among few runs, a cold one widens every interval, and so hides that it stands out.
+        while let Some(run) = far_slower_run(cells, prior.drift, &is_cold) {
+            is_cold[run] = true;
+            let without = Self::converge(cells, prior, &is_cold);
+            let variance = without.variances.drift.variance + without.drift_covariance[run][run];
+            if without.drifts[run] < COLD * variance.sqrt() {
+                break;
+            }
+            fit = without;
         }
-        Self::solve(cells, variances, &disturbances)
+        fit
+    }
+
+    fn converge(cells: &[Vec<Observation>], prior: Variances, is_cold: &[bool]) -> Self {
+        let (mut variances, mut disturbances) = (prior, vec![1.0; is_cold.len()]);
+        for _ in 1..ITERATIONS {
+            let fit = Self::solve(cells, variances, &disturbances, is_cold);
+            (variances, disturbances) =
+                fit.estimate_variances(cells, prior, &disturbances, is_cold);
+        }
+        Self::solve(cells, variances, &disturbances, is_cold)
     }
 
     pub fn level(&self, cell: usize) -> f64 {
@@ -127,10 +148,18 @@ impl Fit {
     }
 
     /// Each level is its cell's mean less the drifts, so only the drifts need a system of equations.
-    fn solve(observed: &[Vec<Observation>], variances: Variances, disturbances: &[f64]) -> Self {
+    fn solve(
+        observed: &[Vec<Observation>],
+        variances: Variances,
+        disturbances: &[f64],
+        is_cold: &[bool],
+    ) -> Self {
         let runs = disturbances.len();
         let (mut matrix, mut sums) = (vec![vec![0.0; runs]; runs], vec![0.0; runs]);
-        (0..runs).for_each(|run| matrix[run][run] = 1.0 / variances.drift.variance);
+        for (run, is_cold) in is_cold.iter().enumerate() {
+            let variance = if *is_cold { COLD_VARIANCE } else { variances.drift.variance };
+            matrix[run][run] = 1.0 / variance;
+        }
         let mut cells = Vec::new();
         for observations in observed {
             let weights =
@@ -172,6 +201,7 @@ impl Fit {
         observed: &[Vec<Observation>],
         prior: Variances,
         disturbances: &[f64],
+        is_cold: &[bool],
     ) -> (Variances, Vec<f64>) {
         let now = self.variances;
         let [mut scatter, mut drift, mut unstated] = [
@@ -200,7 +230,7 @@ impl Fit {
                 by_run[run] = (by_run[run].0 + squared, by_run[run].1 + freedom);
             }
         }
-        for (run, value) in self.drifts.iter().enumerate() {
+        for (run, value) in self.drifts.iter().enumerate().filter(|(run, _)| !is_cold[*run]) {
             let weight = 1.0 / now.drift.variance;
             drift.add(
                 value * value * weight,
@@ -221,6 +251,18 @@ impl Fit {
             disturbances,
         )
     }
+}
+
+/// The run whose times lie furthest above their cells' best, if that is so far that it may be cold.
+fn far_slower_run(cells: &[Vec<Observation>], usual: Belief, is_cold: &[bool]) -> Option<usize> {
+    let mut lags = vec![Vec::new(); is_cold.len()];
+    for observations in cells.iter().filter(|own| own.len() > 1) {
+        let best = observations.iter().map(|seen| seen.log).fold(f64::INFINITY, f64::min);
+        observations.iter().for_each(|seen| lags[seen.run].push(seen.log - best));
+    }
+    let lags = lags.iter().map(|own| mean(own)).enumerate();
+    let far = lags.filter(|(run, lag)| !is_cold[*run] && *lag > COLD * usual.variance.sqrt());
+    far.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(run, _)| run)
 }
 
 impl Variances {
@@ -320,6 +362,15 @@ mod tests {
             cell(&[(1, 0.3), (3, 0.5)]),
         ];
         assert_gap(&Fit::new(&cells, 4, fixed(0.01, 10.0)), -0.1, 2e-4);
+    }
+
+    #[test]
+    fn a_cold_run_among_few_does_not_hide_a_gain() {
+        let cells = [cell(&[(0, 0.7), (2, 0.0)]), cell(&[(1, -0.2), (3, -0.2)])];
+        let fit = Fit::new(&cells, 4, ASSUMED);
+        let doubt = fit.doubt(&[(1, 1.0), (0, -1.0)]).unwrap();
+        assert!((fit.level(1) - fit.level(0) + 0.2).abs() < 0.01);
+        assert!(doubt.margin_squared.sqrt() < 0.07);
     }
 
     #[test]

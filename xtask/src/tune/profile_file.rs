@@ -64,6 +64,14 @@ impl Profile {
         self.kernels.iter().any(|(_, timings)| timings.are_any() || timings.native.kept() > 0)
     }
 
+    /// How many last parts of `folder` the kernel set that it names has too. Another machine, a sandbox
+    /// or Wine may spell the start otherwise.
+    pub fn parts_naming(&self, folder: &Utf8Path) -> usize {
+        let named = self.remarks.set_folder.as_deref().unwrap_or_default();
+        let parts = named.rsplit(['/', '\\']).filter(|part| !part.is_empty());
+        parts.zip(folder.iter().rev()).take_while(|(named, own)| named == own).count()
+    }
+
     /// Fails unless something is timed, and then names the file's format if it is a known one.
     pub fn check_has_timings(&self) -> Result<()> {
         let usual = "give a d4r log with KERNEL_PROFILE lines, or a kernel trace, stats file or database of rocprof";
@@ -172,7 +180,7 @@ fn read_timings(path: &Utf8Path) -> Result<Profile> {
         Ok(())
     };
     let is_database = files::read_start(path, 16).is_ok_and(|start| start == b"SQLite format 3\0");
-    let Summary { unusable, remarks, is_table } = if is_database {
+    let Summary { unusable, mut remarks, is_table } = if is_database {
         read_database(path, &mut each).map(|()| Summary { is_table: true, ..Summary::default() })?
     } else {
         profile::read(&mut text::reader(fs_err::File::open(path)?), &mut each)?
@@ -182,6 +190,11 @@ fn read_timings(path: &Utf8Path) -> Result<Profile> {
         ui::warn(format_args!(
             "profile `{path}`: left out {lines} without a usable timing, the first at line {first}"
         ));
+    }
+    // What a launch says of itself counts for more than what was announced.
+    if remarks.names_back_ends {
+        remarks.serves_whole_set = false;
+        kernels.iter_mut().for_each(|kernel| kernel.always_native = false);
     }
     let named = places.into_iter().map(|(name, place)| {
         (String::from_utf8_lossy(&name).into_owned(), std::mem::take(&mut kernels[place]))

@@ -274,7 +274,7 @@ impl<'a> Session<'a> {
 
     fn give_up_check<T>(&self, at: usize, Failure { reason, .. }: Failure) -> Result<T> {
         bail!(
-            "the check fails on the base itself, so it cannot judge a variant: {reason}\n{}\nfinished runs are kept; run the same command again",
+            "the check fails on the base itself, so it cannot judge a variant: {reason}\nmend the check; if its log shows no fault of its own, {}\nfinished runs are kept; run the same command again",
             bench::what_the_bridge_needs(&self.field.base, &self.checks[at])
         )
     }
@@ -288,7 +288,7 @@ impl<'a> Session<'a> {
             shows_use = profile.remarks.selected_pack_runtime || pack.is_set();
             ensure!(
                 !pack.is_set() || self.reader.shows_set_in_use(&profile),
-                "`{}` does not show the kernel set in use, and the program works without it",
+                "`{}` does not show the kernel set in use, and the program works without it\n`verify-pack --dll FILE` names the kernels that a DLL is not served",
                 outcome.log
             );
             self.reader.read(profile, &pack)
@@ -327,13 +327,9 @@ fn read_log(role: &str, Outcome { ending, log }: &Outcome, staged: &Collection) 
     if profile.remarks.refused_pack {
         bail!("the runtime refused the pack; see `{log}`");
     }
-    // A sandbox or Wine may spell the start of the path otherwise.
-    let is_staged = |folder: &str| {
-        let parts = folder.split(['/', '\\']).filter(|part| !part.is_empty());
-        parts.rev().take(2).eq(staged.folder.iter().rev().take(2))
-    };
-    if let Some(other) = profile.remarks.set_folder.as_ref().filter(|own| !is_staged(own))
+    if let Some(other) = &profile.remarks.set_folder
         && staged.is_set()
+        && profile.parts_naming(&staged.folder) < 2
     {
         bail!("the {role} ran on the kernel set `{other}`, not on ours; see `{log}`");
     }

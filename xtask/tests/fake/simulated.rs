@@ -34,7 +34,9 @@ pub fn run(role: &str) {
     let style = set.map_or("pack", |_| gpu["log"].as_str().unwrap_or("listed"));
     match style {
         "listed" => eprintln!("[d4r] native kernels: 3 in {folder}, each served from /cache once"),
-        "developer" => eprintln!("[d4r] native kernels: accuracy developer set in {folder}"),
+        "developer" | "windows, announced" => {
+            eprintln!("[d4r] native kernels: accuracy developer set in {folder}")
+        }
         "another set" => eprintln!("[d4r] native kernels: developer set in /games/kernels"),
         _ => {}
     }
@@ -55,7 +57,9 @@ pub fn run(role: &str) {
                     windows(format!("native phase=prep gpu_ms={time}"))
                         + &windows(format!("native phase=main gpu_ms={}", random.launch_time(0.1)))
                 }
-                "windows, translated" => windows(format!("translated phase=main gpu_ms={time}")),
+                "windows, translated" | "windows, announced" => {
+                    windows(format!("translated phase=main gpu_ms={time}"))
+                }
                 _ => format!("KERNEL_PROFILE launch={launch} gpu_ms={time} name={name}\n"),
             };
         }

@@ -68,6 +68,12 @@ fn a_merge_refuses_what_could_change_results() {
     s.rename("sets/default", "gfx1101");
     s.rename("sets/max-ilp", "gfx1101-fp8");
     s.refuses("merge-pack gfx1101 out --all gfx1101-fp8", &["native FP8"]);
+    for out in ["new/gfx1201", "new/gfx1101-fp8", "new/accuracy/gfx1101"] {
+        s.refuses(&format!("merge-pack gfx1101 {out} --all sets/wave64"), &["by its name"]);
+    }
+    s.write("gfx1101/d4r-accuracy.txt", "0\n");
+    s.write("sets/wave64/d4r-accuracy.txt", "1\n");
+    s.refuses("merge-pack gfx1101 out --all sets/wave64", &["accuracy set"]);
 }
 
 #[test]
@@ -144,6 +150,12 @@ fn verify_takes_a_release_and_names_what_a_dll_would_not_be_served() {
     }
     let report = s.run("verify-pack kernels --dll standin.dll --json").ok().json();
     assert_eq!(report["packs"].as_array().unwrap().len(), 3);
+    for astray in ["GFX1101-fp8", "gfx1101_fp8", "acuracy/gfx1101", "old"] {
+        s.copy("kernels/accuracy/gfx1101", &format!("kernels/{astray}"));
+        s.run("verify-pack kernels").fails(&["looks only for", "1 finding"]);
+        s.remove(&format!("kernels/{astray}"));
+    }
+    s.run("inspect-pack kernels").fails(&["name one of those in it", "gfx1201-fp8"]);
 
     s.edit(LIST, "blur 9", "blur 1");
     s.run("verify-pack sets/default").ok();
@@ -193,7 +205,7 @@ fn a_tuning_counts_the_native_launches_in_every_kind_of_log() {
 #[test]
 fn a_run_that_does_not_show_the_set_in_use_is_an_error() {
     let s = Sandbox::sets();
-    for log in ["silent", "not served", "windows, translated"] {
+    for log in ["silent", "not served", "windows, translated", "windows, announced"] {
         tune(&s, log).run().fails(&["does not show the kernel set in use"]);
     }
     tune(&s, "another set").run().fails(&["ran on the kernel set `/games/kernels`"]);
@@ -201,6 +213,37 @@ fn a_run_that_does_not_show_the_set_in_use_is_an_error() {
     let mut unseen = tune(&s, "listed");
     let outcome = unseen.arg("--check").arg(s.fake("tools/always-passes")).run().ok();
     assert_eq!(outcome.says(&["validates nothing"]).json()["validated"], false);
+}
+
+#[test]
+fn a_cold_first_run_of_a_small_set_hides_no_gain() {
+    let s = Sandbox::sets();
+    let mut command = tune(&s, "listed");
+    s.edit("gpu.json", "\"seed\"", "\"coldAt\":1,\"seed\"");
+    assert_eq!(command.run().ok().json()["choices"], json!({"blur": "sets/max-ilp"}));
+}
+
+#[test]
+fn profiles_that_are_swapped_or_show_the_result_slower_are_refused() {
+    let s = Sandbox::sets();
+    for (set, ms) in [("default", 1.0), ("max-ilp", 1.5)] {
+        let launches = (0..60).map(|at| {
+            format!(
+                "KERNEL_PROFILE launch={at} gpu_ms={} name=blur\n",
+                ms + f64::from(at % 5) / 1e3
+            )
+        });
+        let start = format!("native kernels: developer set in /elsewhere/sets/{set}\n");
+        s.write(&format!("{set}.log"), start + &String::from_iter(launches));
+    }
+    let line = |base, variant| {
+        format!(
+            "tune-pack sets/default --measured sets/default {base}.log --measured sets/max-ilp {variant}.log --choices choices.json --output out"
+        )
+    };
+    s.refuses(&line("max-ilp", "default"), &["says that it is of `sets/max-ilp`"]);
+    s.choose(&[("blur", "sets/max-ilp")]);
+    s.refuses(&line("default", "max-ilp"), &["slower than the base", "pins"]);
 }
 
 #[test]

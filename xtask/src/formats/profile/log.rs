@@ -28,6 +28,8 @@ pub struct Remarks {
     pub set_folder: Option<String>,
     /// That has no list, so all of it is served.
     pub serves_whole_set: bool,
+    /// Each launch says whether it was native, as on Windows.
+    pub names_back_ends: bool,
 }
 
 impl Remarks {
@@ -52,7 +54,12 @@ impl Remarks {
 }
 
 /// Reads what follows the marker. Returns whether it made sense.
-pub fn read_line(text: &[u8], line_number: u64, each: EachTiming<'_>) -> Result<bool> {
+pub fn read_line(
+    text: &[u8],
+    line_number: u64,
+    remarks: &mut Remarks,
+    each: EachTiming<'_>,
+) -> Result<bool> {
     let (mut name, mut launch, mut milliseconds) = (None, None, None);
     let (mut backend, mut phase) = (None, None);
     let mut rest = text;
@@ -70,6 +77,7 @@ pub fn read_line(text: &[u8], line_number: u64, each: EachTiming<'_>) -> Result<
         // A line that only mentions the variable D4R_CUDA_KERNEL_PROFILE is no broken timing.
         return Ok(!text.starts_with(b"launch=") && !text.starts_with(b"kernel="));
     };
+    remarks.names_back_ends |= backend.is_some();
     let timing = |order| Timing::Launch { order, nanoseconds: milliseconds * 1e6 };
     match (launch, backend, phase) {
         (_, Some(b"native"), _) => {

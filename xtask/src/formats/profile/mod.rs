@@ -46,7 +46,7 @@ pub fn read(text: &mut dyn Read, each: EachTiming<'_>) -> Result<Summary> {
             table.read_row(line, each)?
         } else if let Some(at) = marker.find(line) {
             is_log = true;
-            log::read_line(&line[at + log::MARKER.len()..], number as u64, each)?
+            log::read_line(&line[at + log::MARKER.len()..], number as u64, &mut remarks, each)?
         } else if let Some(name) = log::native_kernel(line) {
             each(name, Timing::AlwaysNative)?;
             true

@@ -110,7 +110,7 @@ impl Plan<'_> {
     pub fn carry_out(&self, out: &Utf8Path, other_inputs: &[&Utf8Path], mode: Mode) -> Result<()> {
         let manifest_text = match &self.result {
             Described::Pack(manifest) => manifest.render()?,
-            Described::Set(_) => String::new(),
+            Described::Set(set) => set::check_name(self.base, set, out).map(|()| String::new())?,
         };
         let inputs: Vec<&Collection> = self.variants.values().chain([self.base]).collect();
         let output = Output::new(out, &inputs, other_inputs)?;
@@ -166,14 +166,16 @@ impl Plan<'_> {
         if base.digest(id) == Some(*sha256) && !base.is_set() {
             return Ok(());
         }
-        let ours = base.kernels(id).with_context(context)?;
-        let theirs = collection::launchable(id, object.kernels()?);
-        theirs.and_then(|theirs| compatibility::check_kernels(&ours, &theirs)).map_err(|error| {
-            anyhow::anyhow!(
-                "module {id} of `{}` cannot be merged into `{}`\n{error}",
-                source.folder,
-                base.folder
-            )
-        })
+        let ours = base.all_kernels(id).with_context(context)?;
+        let theirs = collection::holding(id, object.kernels()?);
+        theirs.and_then(|theirs| compatibility::check_kernels(id, &ours, &theirs)).map_err(
+            |error| {
+                anyhow::anyhow!(
+                    "module {id} of `{}` cannot be merged into `{}`\n{error}",
+                    source.folder,
+                    base.folder
+                )
+            },
+        )
     }
 }

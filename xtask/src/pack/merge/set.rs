@@ -2,15 +2,37 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use camino::Utf8Path;
 
 use super::Taken;
 use crate::formats::digest::Fnv;
 use crate::formats::kernel_list;
-use crate::host::files;
-use crate::pack::collection::{Layout, ModuleId};
-use crate::pack::kernel_set::{ACCURACY, KernelSet, LIST, RGBA8, read_text};
+use crate::host::{files, paths};
+use crate::pack::collection::{Collection, Layout, ModuleId};
+use crate::pack::kernel_set::{
+    ACCURACY, ACCURACY_FOLDER, KernelSet, LIST, RGBA8, ReleaseName, read_text,
+};
+
+/// In a release, the runtime chooses a set by its folder's name alone.
+pub fn check_name(base: &Collection, set: &KernelSet, out: &Utf8Path) -> Result<()> {
+    let place = paths::resolve(out)?;
+    let Some(name) = ReleaseName::of(&place) else { return Ok(()) };
+    let is_for_accuracy = place.parent().and_then(Utf8Path::file_name) == Some(ACCURACY_FOLDER);
+    let why = if !base.arch.runs_on(&name.arch) {
+        format!("is for {}", base.arch)
+    } else if ReleaseName::of(&base.place).is_some_and(|own| own.is_fp8 != name.is_fp8) {
+        "differs from it in native FP8".into()
+    } else if is_for_accuracy && set.accuracy.is_none() {
+        "is no accuracy set".into()
+    } else {
+        return Ok(());
+    };
+    bail!(
+        "the runtime would choose `{out}` by its name, but `{}` {why}\nname the output as the base is named",
+        base.folder
+    )
+}
 
 /// Copies the base's other files.
 pub fn carry_files(

@@ -27,6 +27,7 @@ pub struct Verdict {
 
 /// Verifies a pack or a set, or all that a folder holds of them.
 pub fn verify(folder: &Utf8Path, accepted: &Accepted, dlls: &[Dll]) -> Result<Vec<Verdict>> {
+    ensure!(!folder.is_file(), "`{folder}` is a file; name the folder that holds it");
     let sets = sets::find(folder)?;
     let mut packs = packs::find(folder)?;
     // A target's folder without a manifest may be either.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::{Verdict, encoding_fault, is_pack, visible_folders};
+use super::{Verdict, encoding_fault, is_pack};
 use crate::formats::code_object::{self, GpuArch};
 use crate::formats::digest::Fnv;
 use crate::formats::kernel_list::{self, KernelList, LONGEST_NAME};
@@ -13,7 +13,9 @@ use crate::formats::text;
 use crate::host::{files, parallel};
 use crate::pack::collection::{self, ModuleId};
 use crate::pack::dll::Dll;
-use crate::pack::kernel_set::{self, ACCURACY, EXTENSION, LARGEST_LIST, LIST, ReleaseName};
+use crate::pack::kernel_set::{
+    self, ACCURACY, ACCURACY_FOLDER, EXTENSION, LARGEST_LIST, LIST, ReleaseName,
+};
 use crate::pack::objects::{self, Placement};
 use crate::ui;
 
@@ -24,37 +26,65 @@ pub struct Found {
     folder: Utf8PathBuf,
     /// It lies in a folder of sets, in which the runtime looks for its GPU's.
     is_in_release: bool,
+    /// It lies in one too, but under a name that the runtime never looks for.
+    is_astray: bool,
 }
 
 type Objects = BTreeMap<String, Utf8PathBuf>;
 
-pub fn find(folder: &Utf8Path) -> Result<Vec<Found>> {
-    let (mut sets, mut folders) = (Vec::new(), vec![(folder.to_path_buf(), 0)]);
+pub fn find(root: &Utf8Path) -> Result<Vec<Found>> {
+    let (mut sets, mut folders) = (Vec::new(), vec![(root.to_path_buf(), 0)]);
     let mut empty = Vec::new();
     while let Some((folder, depth)) = folders.pop() {
         if is_pack(&folder) {
             continue;
         }
-        if depth < DEEPEST {
-            let inner = visible_folders(&folder)?.into_iter();
+        if depth < DEEPEST && (depth == 0 || folder.is_dir()) {
+            let inner = files::list(&folder)?.into_iter().filter(|own| !own.name.starts_with('.'));
             folders.extend(inner.map(|entry| (entry.path, depth + 1)));
         }
-        let is_in_release = depth > 0 && ReleaseName::of(&folder).is_some();
         if kernel_set::is_set(&folder) {
-            sets.push(Found { folder, is_in_release });
-        } else if is_in_release {
-            empty.push(Found { folder, is_in_release });
+            sets.push(folder);
+        } else if depth > 0 && ReleaseName::of(&folder).is_some() {
+            empty.push(folder);
         }
     }
-    empty.retain(|own| sets.iter().any(|set| set.folder.parent() == own.folder.parent()));
+    empty.retain(|own| sets.iter().any(|set| set.parent() == own.parent()));
     sets.extend(empty);
-    sets.sort_by(|a, b| a.folder.cmp(&b.folder));
-    Ok(sets)
+    sets.sort();
+    // A name that is only misspelt shows what its folder is meant to be.
+    let is_meant = |set: &&Utf8PathBuf| {
+        *set != root
+            && ReleaseName::of(set.as_str().to_lowercase().replace('_', "-").as_ref()).is_some()
+    };
+    let releases: BTreeSet<_> =
+        sets.iter().filter(is_meant).filter_map(|set| set.parent()).collect();
+    let found = sets.iter().map(|set| {
+        let is_in_release = set != root && ReleaseName::of(set).is_some();
+        let release = set.ancestors().skip(1).filter(|own| releases.contains(own)).last();
+        let is_astray = release.is_some_and(|release| {
+            let places = [release, &release.join(ACCURACY_FOLDER)];
+            !is_in_release || !places.iter().any(|place| set.parent() == Some(place))
+        });
+        Found { folder: set.clone(), is_in_release, is_astray }
+    });
+    Ok(found.collect())
 }
 
 pub fn verify(set: &Found, dlls: &[Dll]) -> Result<Verdict> {
-    let (folder, objects) = (&set.folder, kernel_set::objects(&set.folder)?);
+    let folder = &set.folder;
+    if !folder.is_dir() {
+        let findings =
+            vec![format!("{folder}: it is no folder, or a link to none; mend or remove it")];
+        return Ok(Verdict { pack: folder.clone(), findings, ..Verdict::default() });
+    }
+    let objects = kernel_set::objects(folder)?;
     let mut findings = object_faults(folder, &objects)?;
+    if set.is_astray {
+        findings.push(format!(
+            "{folder}: the runtime looks only for names such as gfx1201, gfx1201-fp8 and {ACCURACY_FOLDER}/gfx1201; rename it, or keep it elsewhere"
+        ));
+    }
     findings.extend(marker_fault(set));
     let list = match read_list(folder, &mut findings) {
         Ok(Some(list)) => Some(list),
@@ -105,14 +135,14 @@ fn check_object(name: &str, path: &Utf8Path, arch: Option<&GpuArch>) -> Result<(
     let own = objects::target(path)?;
     let (sha256, arch) = (files::sha256(path)?, arch.unwrap_or(&own));
     let object = objects::check(path.into(), sha256, arch, &Placement::Nowhere)?;
-    collection::launchable(&ModuleId::Kernel(name.into()), object.kernels()?)
+    collection::holding(&ModuleId::Kernel(name.into()), object.kernels()?)
         .with_context(|| format!("`{path}`"))?;
     Ok(())
 }
 
 fn marker_fault(set: &Found) -> Option<String> {
     let path = set.folder.join(ACCURACY);
-    let is_owed = set.is_in_release && set.folder.parent()?.file_name() == Some("accuracy");
+    let is_owed = set.is_in_release && set.folder.parent()?.file_name() == Some(ACCURACY_FOLDER);
     let is_marked = files::read_start(&path, 2).is_ok_and(|start| start == b"1\n");
     (!is_marked && (is_owed || files::is_present(&path))).then(|| {
         format!("{path}: the runtime takes this for an accuracy set only if that file's first line is `1`, ending in LF")
