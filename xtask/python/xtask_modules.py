@@ -14,9 +14,11 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 __all__ = ["CompileError", "compile_module_from_src", "triton_build_impl"]
 
@@ -35,16 +37,18 @@ def compile_module_from_src(
     language: str = "c",
 ) -> ModuleType:
     """Returns the loaded module, like Triton's function of this name."""
-    arguments = [f"--language={language}", *_options(name, library_dirs, include_dirs, libraries)]
-    arguments += [f"--cflag={flag}" for flag in ccflags or []]
-    path = _compile([*arguments, "-"], src.encode())
+    arguments = _options(name, library_dirs, include_dirs, libraries, ccflags)
+    arguments += [f"--language={language}", "-"]
+    if not _can_start_python():
+        arguments.append("--no-load-check")
+    path = _compile(arguments, src.encode()).path
     try:
         return _load(name, path)
     except ImportError:
         if os.path.exists(path):
             raise
         # `module-cache prune` took it in this very moment.
-        return _load(name, _compile([*arguments, "-"], src.encode()))
+        return _load(name, _compile(arguments, src.encode()).path)
 
 
 def triton_build_impl(
@@ -54,15 +58,46 @@ def triton_build_impl(
     library_dirs: Sequence[str],
     include_dirs: Sequence[str],
     libraries: Sequence[str],
+    ccflags: Sequence[str] | None = None,
 ) -> str:
-    """For `triton.knobs.build.impl`: builds the file `src` and returns the module's path."""
-    arguments = _options(name, library_dirs, include_dirs, libraries)
+    """For `triton.knobs.build.impl`: builds the file `src` and returns the library's path."""
     source = Path(src).absolute()
-    if os.listdir(source.parent) != [source.name]:
-        return _compile([*arguments, str(source)], b"")
-    # Triton wrote it into a temporary folder, whose name must stay out of the cache's key.
+    if not _is_alone(source):
+        arguments = _options(name, library_dirs, include_dirs, libraries, ccflags)
+        return _compile([*arguments, "--library", str(source)], b"").path
+    others = [folder for folder in include_dirs if folder != str(source.parent)]
+    arguments = _options(name, library_dirs, others, libraries, ccflags)
     language = "c" if source.suffix == ".c" else "c++"
-    return _compile([*arguments, f"--language={language}", "-"], source.read_bytes())
+    arguments += ["--library", f"--language={language}", "-"]
+    return _compile(arguments, source.read_bytes()).path
+
+
+def _is_alone(source: Path) -> bool:
+    """As it is in a temporary folder of Triton's, whose name must stay out of the cache's key."""
+    return os.listdir(source.parent) == [source.name]
+
+
+def _can_start_python() -> bool:
+    """Under uWSGI, PyInstaller and the like, `sys.executable` is the program that holds Python."""
+    name = os.path.basename(sys.executable or "").lower()
+    return name.startswith(("python", "pypy")) and not hasattr(sys, "frozen")
+
+
+def _interpreter() -> str:
+    """What building an extension for this process takes, as JSON. The binary runs this too."""
+    # Debian's default scheme names /usr/local, where there are no headers.
+    scheme = "nt" if os.name == "nt" else "posix_prefix"
+    version = sysconfig.get_config_var("py_version_nodot")
+    threading = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    library = os.path.join(sys.base_prefix, f"python{version}{threading}.dll")
+    facts = {
+        "executable": sys.executable or "",
+        "version": sys.version.split()[0],
+        "suffix": sysconfig.get_config_var("EXT_SUFFIX"),
+        "include": sysconfig.get_paths(scheme=scheme)["include"],
+        "library": library if os.name == "nt" else None,
+    }
+    return json.dumps(facts)
 
 
 def _options(
@@ -70,9 +105,11 @@ def _options(
     library_dirs: Sequence[str] | None,
     include_dirs: Sequence[str] | None,
     libraries: Sequence[str] | None,
+    ccflags: Sequence[str] | None,
 ) -> list[str]:
-    options = [f"--name={name}", f"--python={sys.executable}"]
-    for flag, values in [("-L", library_dirs), ("-I", include_dirs), ("-l", libraries)]:
+    options = [f"--name={name}", f"--interpreter={_interpreter()}"]
+    lists = {"-L": library_dirs, "-I": include_dirs, "-l": libraries, "--cflag": ccflags}
+    for flag, values in lists.items():
         options += [f"{flag}={value}" for value in values or [] if value]
     if cache := os.environ.get("XTASK_MODULE_CACHE"):
         options.append(f"--cache-dir={cache}")
@@ -96,18 +133,27 @@ def _binary() -> str:
     return binary
 
 
-def _compile(arguments: list[str], stdin: bytes) -> str:
+class _Built(NamedTuple):
+    path: str
+    # With --list-files, each with its digest.
+    files: dict[str, str]
+
+
+def _compile(arguments: list[str], stdin: bytes) -> _Built:
     command = [_binary(), "compile-module", "--json", *arguments]
     try:
         done = subprocess.run(command, input=stdin, capture_output=True, check=False)
     except OSError as error:
         raise CompileError(f"cannot run {command[0]}: {error}; check XTASK_BIN") from error
     said = done.stderr.decode(errors="replace")
-    if done.returncode != 0:
-        raise CompileError(said.strip() or f"xtask ended with status {done.returncode}")
+    try:
+        # Where SIGCHLD is ignored, every status reads as 0, and only the report tells.
+        module = json.loads(done.stdout)["modules"][0]
+    except (ValueError, KeyError):
+        raise CompileError(said.strip() or f"xtask ended with status {done.returncode}") from None
     if said:
         print(said, end="", file=sys.stderr)
-    return str(json.loads(done.stdout)["modules"][0]["path"])
+    return _Built(module["path"], module.get("files", {}))
 
 
 def _load(name: str, path: str) -> ModuleType:

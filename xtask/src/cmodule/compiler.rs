@@ -1,7 +1,4 @@
 //! Choosing the C compiler and calling it, as Triton does.
-//!
-//! The *free flags* are those that we pass on without knowing what they mean: the arguments in `$CC`,
-//! and the user's `--cflag`s.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,10 +7,12 @@ use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use xshell::{Shell, cmd};
 
+use super::flags::Flags;
+use super::linked;
 use super::python::Python;
-use super::request::{Language, Options, Source, all_absolute};
+use super::request::{Language, Options, Source, all_absolute, is_library_file};
 use crate::formats::depfile;
-use crate::host::{env, files, os, paths, process, programs};
+use crate::host::{env, files, paths, process, programs};
 use crate::ui;
 
 pub const BUILD_LIMIT: Duration = Duration::from_secs(3600);
@@ -92,18 +91,11 @@ impl Compiler {
         self.arguments.iter().chain(&options.cflags).map(String::as_str)
     }
 
-    /// The free flags, followed by those in each response file, `@FILE`, among them.
-    pub fn expanded_flags(&self, options: &Options) -> Result<Vec<String>> {
-        let mut flags: Vec<String> = self.free_flags(options).map(String::from).collect();
-        let mut at = 0;
-        while let Some(flag) = flags.get(at) {
-            ensure!(flags.len() < 100_000, "its response files hold too many flags");
-            if let Some(file) = flag.strip_prefix('@') {
-                flags.extend(os::split_words(&files::read_text(file.into(), files::MIB)?)?);
-            }
-            at += 1;
-        }
-        Ok(flags)
+    /// The free flags, less the name of a launcher's compiler. Fails unless they are understood.
+    pub fn understood_flags(&self, options: &Options) -> Result<Flags> {
+        let is_program = |word: &&String| !word.starts_with('-') && programs::find(word).is_some();
+        let own = self.arguments.iter().skip_while(is_program);
+        Flags::read(&Vec::from_iter(own.chain(&options.cflags).map(String::as_str)))
     }
 }
 
@@ -125,13 +117,6 @@ pub fn include_folders(
     all_absolute(&folders)
 }
 
-/// Whether `-l` has a file's name, such as `libcuda.so.1`.
-pub fn is_file_name(library: &str) -> bool {
-    let unversioned = library.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-    unversioned.ends_with(".so")
-        || [".a", ".dll", ".lib"].iter().any(|ending| library.ends_with(ending))
-}
-
 /// The arguments that decide how the source is read, without those of the link.
 pub fn preprocessor_flags(
     options: &Options,
@@ -148,6 +133,7 @@ pub fn preprocessor_flags(
     flags.extend(
         include_folders(options, source, python)?.iter().map(|folder| format!("-I{folder}")),
     );
+    flags.extend(python.needs_gil_define().then(|| "-DPy_GIL_DISABLED".into()));
     flags.extend(options.cflags.iter().cloned());
     Ok(flags)
 }
@@ -156,7 +142,7 @@ fn link_flags(options: &Options, python: &Python) -> Result<Vec<String>> {
     let mut flags = Vec::new();
     for name in &options.libraries {
         // `-l:` makes the linker take the name as that of a file.
-        let colon = if is_file_name(name) && !name.starts_with(':') { ":" } else { "" };
+        let colon = if is_library_file(name) && !name.starts_with(':') { ":" } else { "" };
         flags.push(format!("-l{colon}{name}"));
     }
     flags.extend(all_absolute(&options.library_dirs)?.iter().map(|folder| format!("-L{folder}")));
@@ -209,9 +195,10 @@ impl Compilation<'_> {
             )
         };
         // These have the compiler and the linker list what they read.
-        let listing = ["-MD", "-MT", "module", "-MF", depfile.as_str(), "-Wl,-t,-t"];
+        let listing = ["-MD", "-MT", "module", "-MF", depfile.as_str(), "-Wl,--trace,--trace"];
         let mut output = process::output(as_triton().args(listing).args(hide_copy), BUILD_LIMIT)?;
-        let is_ours = |word: &str| ["-MD", "-MT", "-MF", "-t", "-ffile-prefix-map"].contains(&word);
+        let is_ours =
+            |word: &str| ["-MD", "-MT", "-MF", "--trace", "-ffile-prefix-map"].contains(&word);
         if !output.ending.succeeded()
             && output.stderr.split(|c: char| !c.is_alphanumeric() && c != '-').any(is_ours)
         {
@@ -238,10 +225,6 @@ impl Compilation<'_> {
         );
         let read =
             listed.iter().map(|file| paths::absolute(file.as_ref())).collect::<Result<_>>()?;
-        // Linkers print `FILE`, `ARCHIVE(MEMBER)`, `(ARCHIVE)MEMBER` or `-lNAME (FILE)`.
-        let traced: BTreeSet<&str> =
-            output.stdout.lines().flat_map(|line| line.split(['(', ')']).chain([line])).collect();
-        let traced = traced.into_iter().map(Utf8Path::new).filter(|file| file.is_file());
-        Ok(Compiled::Module { read, linked: traced.map(paths::absolute).collect::<Result<_>>()? })
+        Ok(Compiled::Module { read, linked: linked::files_in(&output.stdout)? })
     }
 }

@@ -4,7 +4,9 @@
 //! file. Stamps spare most of the work: an unchanged file is not hashed again, and the names below an
 //! unchanged folder are not looked up again.
 
-use camino::Utf8PathBuf;
+use std::collections::BTreeMap;
+
+use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::formats::digest::Sha256;
@@ -49,6 +51,10 @@ pub enum Validity {
 }
 
 impl Inputs {
+    pub fn digests(&self) -> BTreeMap<Utf8PathBuf, Sha256> {
+        self.files.iter().filter_map(|file| Some((file.path.clone(), file.sha256?))).collect()
+    }
+
     pub fn check(&mut self) -> Validity {
         let mut validity = Validity::Current;
         for file in &mut self.files {
@@ -78,7 +84,7 @@ impl Inputs {
             for (names, existed) in [(&folder.absent, false), (&folder.present, true)] {
                 let mut paths =
                     names.split_terminator(NAME_SEPARATOR).map(|name| folder.path.join(name));
-                if let Some(path) = paths.find(|path| path.is_file() != existed) {
+                if let Some(path) = paths.find(|path| is_taken(path) != existed) {
                     return Validity::Stale(if existed {
                         format!("`{path}` is gone")
                     } else {
@@ -89,4 +95,9 @@ impl Inputs {
         }
         validity
     }
+}
+
+/// Whether a compiler that looks here finds something. A precompiled header may be a folder.
+pub fn is_taken(path: &Utf8Path) -> bool {
+    path.metadata().is_ok_and(|found| found.is_file() || path.extension() == Some("gch"))
 }

@@ -10,7 +10,9 @@ use serde::Serialize;
 
 use super::cache::{Cache, Entry, KeyParts, Lookup, Record};
 use super::compiler::{self, Compilation, Compiled, Compiler};
+use super::flags::Flags;
 use super::inputs::Inputs;
+use super::project_files::{self, Digests};
 use super::python::Python;
 use super::recorder::{Recorder, Role};
 use super::request::{Language, Options, Source};
@@ -32,6 +34,20 @@ pub struct Module {
     /// Why it was built, if that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The project's files that the build read, if those were asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<Digests>,
+}
+
+/// What a result must be, and so how a new one is checked.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Check {
+    /// Any shared library.
+    Library,
+    /// A module with its init function.
+    Init,
+    /// A module that imports in a child process, within this time.
+    Import(Duration),
 }
 
 /// Whether to work out why a module had to be built, which may take a search of the cache.
@@ -46,8 +62,8 @@ pub struct Job {
     pub options: Options,
     pub cache: Cache,
     pub python: Python,
-    /// The time limit for the trial import of a new module, or `None` to leave that out.
-    load_timeout: Option<Duration>,
+    check: Check,
+    pub lists_files: bool,
     /// The compiler is asked for its search paths once for each language and set of flags.
     searches: Mutex<HashMap<(Language, Vec<String>), SharedSearch>>,
 }
@@ -60,6 +76,8 @@ struct Plan<'a> {
     tool: Tool,
     key: KeyParts,
     entry: Entry,
+    /// Or why they keep any build from being reused.
+    flags: Result<Flags>,
 }
 
 /// A module that has been built and checked.
@@ -67,30 +85,30 @@ struct Built {
     sha256: Sha256,
     /// What the build depended on, or why that is not known.
     inputs: Result<Inputs>,
+    /// The files that the compiler and the linker listed.
+    listed: Vec<Utf8PathBuf>,
 }
 
 impl Job {
-    pub fn new(
-        options: Options,
-        cache: Cache,
-        python: Option<&str>,
-        load_timeout: Option<Duration>,
-    ) -> Result<Self> {
+    pub fn new(options: Options, cache: Cache, python: Python, check: Check) -> Result<Self> {
         cache.check_executable()?;
-        let python = Python::find(python, &cache.interpreters())?;
-        Ok(Self { options, cache, python, load_timeout, searches: Mutex::default() })
+        Ok(Self { options, cache, python, check, lists_files: false, searches: Mutex::default() })
     }
 
     pub fn module(&self, source: &Source, explain: Explain) -> Result<Module> {
         let plan = self.plan(source)?;
         let file_name = self.file_name(source);
-        if let Lookup::Hit { build, record } = plan.entry.find(&file_name) {
-            return self.hit(source, &build, record);
+        let find = || match &plan.flags {
+            Ok(_) => plan.entry.find(&file_name),
+            Err(why) => Lookup::Miss { reason: Some(format!("{why:#}")), damaged: Vec::new() },
+        };
+        if let Lookup::Hit { build, record } = find() {
+            return self.hit(&plan, &build, record);
         }
         let stage = self.begin(&plan.entry)?;
         // Another process may have built it while we waited for the lock.
-        let (stale, damaged) = match plan.entry.find(&file_name) {
-            Lookup::Hit { build, record } => return self.hit(source, &build, record),
+        let (stale, damaged) = match find() {
+            Lookup::Hit { build, record } => return self.hit(&plan, &build, record),
             Lookup::Miss { reason, damaged } => (reason, damaged),
         };
         for build in &damaged {
@@ -107,9 +125,10 @@ impl Job {
                 stale.or_else(|| Some(self.cache.explain_new_key(&source.name, &plan.key)))
             }
         };
-        let record = self.build(&plan, &stage)?;
+        let (record, listed) = self.build(&plan, &stage)?;
+        let files = self.project_files(&plan, &record, &listed)?;
         let path = plan.entry.publish(&stage, &record)?.join(file_name);
-        Ok(Module { name: source.name.clone(), path, cached: false, reason })
+        Ok(Module { name: source.name.clone(), path, cached: false, reason, files })
     }
 
     /// Takes every step of a miss, and keeps nothing.
@@ -121,7 +140,11 @@ impl Job {
     fn plan<'a>(&self, source: &'a Source) -> Result<Plan<'a>> {
         let tool = Tool::find(&self.options, source.language)?;
         let key = key::parts(&tool, &self.options, source, &self.python)?;
-        Ok(Plan { source, tool, entry: self.cache.entry(&source.name, &key)?, key })
+        let flags = match &tool {
+            Tool::Compiler(compiler) => compiler.understood_flags(&self.options),
+            Tool::Builder(_) => Ok(Flags::default()),
+        };
+        Ok(Plan { source, tool, entry: self.cache.entry(&source.name, &key)?, key, flags })
     }
 
     fn file_name(&self, source: &Source) -> String {
@@ -139,25 +162,42 @@ impl Job {
         })
     }
 
-    fn hit(&self, source: &Source, build: &Utf8Path, mut record: Record) -> Result<Module> {
-        let path = build.join(self.file_name(source));
-        if let Some(limit) = self.load_timeout
-            && !record.load_checked
-        {
-            self.python.check_import(&source.name, &path, limit)?;
-            record.load_checked = true;
-            let _ = record.write(build);
+    fn hit(&self, plan: &Plan<'_>, build: &Utf8Path, mut record: Record) -> Result<Module> {
+        let (source, path) = (plan.source, build.join(self.file_name(plan.source)));
+        // It may have been built with a lesser check.
+        if !record.load_checked {
+            self.check(source, &path)?;
+            if let Check::Import(_) = self.check {
+                record.load_checked = true;
+                let _ = record.write(build);
+            }
         }
-        Ok(Module { name: source.name.clone(), path, cached: true, reason: None })
+        let files = self.project_files(plan, &record, &[])?;
+        Ok(Module { name: source.name.clone(), path, cached: true, reason: None, files })
     }
 
-    fn build(&self, plan: &Plan<'_>, stage: &Stage) -> Result<Record> {
+    fn project_files(
+        &self,
+        Plan { source, tool, .. }: &Plan<'_>,
+        record: &Record,
+        listed: &[Utf8PathBuf],
+    ) -> Result<Option<Digests>> {
+        let (Tool::Compiler(compiler), true) = (tool, self.lists_files) else { return Ok(None) };
+        let read: Result<Digests> = match &record.inputs {
+            Some(inputs) => Ok(inputs.digests()),
+            None => listed.iter().map(|file| Ok((file.clone(), files::sha256(file)?))).collect(),
+        };
+        project_files::among(read?, compiler, source, &self.python).map(Some)
+    }
+
+    /// Returns the build's record, and the files that its tools listed.
+    fn build(&self, plan: &Plan<'_>, stage: &Stage) -> Result<(Record, Vec<Utf8PathBuf>)> {
         let source = plan.source;
         let work = stage.folder().join("work");
         fs_err::create_dir(&work)?;
         let module = stage.folder().join(self.file_name(source));
         let built = match &plan.tool {
-            Tool::Compiler(compiler) => self.compile(compiler, source, &work, &module)?,
+            Tool::Compiler(compiler) => self.compile(compiler, plan, &work, &module)?,
             Tool::Builder(builder) => self.run_builder(builder, source, &work, &module)?,
         };
         // Tracing that an interrupt cut short is no reason to warn, or to file a build.
@@ -174,13 +214,14 @@ impl Job {
             }
         };
         fs_err::remove_dir_all(&work)?;
-        Ok(Record::new(plan.key.clone(), built.sha256, self.load_timeout.is_some(), inputs))
+        let was_imported = matches!(self.check, Check::Import(_));
+        Ok((Record::new(plan.key.clone(), built.sha256, was_imported, inputs), built.listed))
     }
 
     fn compile(
         &self,
         compiler: &Compiler,
-        source: &Source,
+        Plan { source, flags, .. }: &Plan<'_>,
         work: &Utf8Path,
         module: &Utf8Path,
     ) -> Result<Built> {
@@ -192,7 +233,7 @@ impl Job {
         let shared = parallel::lock(&self.searches).entry(question).or_default().clone();
         let (compiled, search) = parallel::join(
             || compilation.run(work, module),
-            || shared.get_or_init(|| SearchPaths::ask(&compilation, work)),
+            || shared.get_or_init(|| SearchPaths::ask(&compilation, work, &[])),
         );
         let (read, linked) = match compiled? {
             Compiled::Module { read, linked } => (read, linked),
@@ -206,18 +247,19 @@ impl Job {
                 !read.is_empty(),
                 "the compiler did not list the files that it read; gcc and clang do"
             );
+            ensure!(!linked.is_empty(), "the linker did not list the files that it read");
             let search = search.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-            let flags = compiler.expanded_flags(&self.options)?;
-            let flags: Vec<&str> = flags.iter().map(String::as_str).collect();
-            let mut tracer = Tracer { search, recorder };
-            tracer.headers(Headers::Listed(&read), &flags)?;
+            let flags = flags.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+            let mut tracer = Tracer { search, flags, recorder };
+            tracer.headers(Headers::Listed(&read))?;
             tracer.libraries(&linked, &self.options.libraries)?;
-            tracer.programs(&compiler.programs, &flags)?;
-            tracer.named_files(&flags)?;
+            tracer.programs(&compiler.programs)?;
+            tracer.named_files()?;
             tracer.recorder.finish()
         };
         let (inputs, sha256) = parallel::join(trace, || self.check(source, module));
-        Ok(Built { sha256: sha256?, inputs })
+        let listed = read.into_iter().chain(linked).filter(|file| !file.starts_with(work));
+        Ok(Built { sha256: sha256?, inputs, listed: listed.collect() })
     }
 
     fn run_builder(
@@ -232,13 +274,13 @@ impl Job {
         let trace = || -> Result<Inputs> {
             let headers = compiler::include_folders(&self.options, source, &self.python)?;
             let search = SearchPaths { headers, ..SearchPaths::given(&self.options)? };
-            let mut tracer = Tracer { search: &search, recorder };
+            let mut tracer = Tracer { search: &search, flags: &Flags::default(), recorder };
             tracer.recorder.add_file(builder, Role::Tool)?;
-            tracer.headers(Headers::ReachableFrom(&file), &[])?;
+            tracer.headers(Headers::ReachableFrom(&file))?;
             tracer.libraries(&BTreeSet::new(), &self.options.libraries)?;
             tracer.recorder.finish()
         };
-        Ok(Built { inputs: trace(), sha256: self.check(source, module)? })
+        Ok(Built { inputs: trace(), sha256: self.check(source, module)?, listed: Vec::new() })
     }
 
     /// Adds a remedy to what the compiler said, where we know one.
@@ -246,12 +288,11 @@ impl Job {
         if said.contains("Python.h") && !self.python.include.join("Python.h").exists() {
             return anyhow!(self.python.missing_headers());
         }
-        let advice =
-            search.and_then(|search| search.versioned_library_advice(&self.options.libraries));
+        let advice = search.and_then(|search| search.advice(said, &self.options.libraries));
         anyhow!("cannot compile `{}`: {said}\n{}", source.label(), advice.unwrap_or_default())
     }
 
-    /// Checks that the module has its init function and imports. Returns its digest.
+    /// Returns the module's digest.
     fn check(&self, source: &Source, module: &Utf8Path) -> Result<Sha256> {
         let name = &source.name;
         let file = files::open(module)
@@ -266,9 +307,9 @@ impl Job {
             })
             .collect();
         match defined[..] {
-            _ if defined.contains(&name.as_str()) => {}
+            _ if self.check == Check::Library || defined.contains(&name.as_str()) => {}
             [] => bail!(
-                "`{}` exports no PyInit_{name}\ndefine it with PyMODINIT_FUNC",
+                "`{}` exports no PyInit_{name}\ndefine it with PyMODINIT_FUNC, or pass --library if this is no Python module",
                 source.label()
             ),
             [other, ..] => bail!(
@@ -276,7 +317,7 @@ impl Job {
                 source.label()
             ),
         }
-        if let Some(limit) = self.load_timeout {
+        if let Check::Import(limit) = self.check {
             self.python.check_import(name, module, limit)?;
         }
         files::sha256(module)

@@ -14,7 +14,7 @@ use crate::formats::digest::Sha256;
 use crate::host::{env, files, paths, programs};
 
 /// Variables that name folders to search.
-const SEARCH_VARIABLES: [&str; 6] = [
+pub const SEARCH_VARIABLES: [&str; 6] = [
     "CPATH",
     "C_INCLUDE_PATH",
     "CPLUS_INCLUDE_PATH",
@@ -40,6 +40,9 @@ pub fn parts(tool: &Tool, options: &Options, source: &Source, python: &Python) -
     put("source", Sha256::of(&source.text).to_string());
     put("source's path", format!("{} ({})", source.label(), source.language.name()));
     put("Python ABI", format!("{} {}", python.version, python.suffix));
+    if python.needs_gil_define() {
+        put("free threading", "defined".into());
+    }
     put("include path", json(&compiler::include_folders(options, source, python)?)?);
     put("library path", json(&all_absolute(&options.library_dirs)?)?);
     put("libraries", json(&options.libraries)?);

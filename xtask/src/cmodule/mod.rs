@@ -9,12 +9,15 @@
 pub mod cache;
 mod compiler;
 pub mod export;
+mod flags;
 mod hook;
 mod inputs;
 pub mod job;
 mod key;
+mod linked;
+mod project_files;
 pub mod prune;
-mod python;
+pub mod python;
 mod recorder;
 pub mod request;
 mod search;

@@ -54,30 +54,33 @@ impl Python {
     }
 
     fn ask(launcher: &Utf8Path) -> Result<Self> {
-        let (sh, script) = (Shell::new()?, include_str!("scripts/describe.py"));
-        let output = process::output(cmd!(sh, "{launcher} -S -c {script}"), process::SHORT)?;
-        let not_python = || {
+        // The first line keeps the working folder's modules out.
+        let script = concat!(
+            "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv[1]); ",
+            "print(); print(_interpreter())"
+        );
+        let (sh, package) = (Shell::new()?, include_str!("../../python/xtask_modules.py"));
+        let output =
+            process::output(cmd!(sh, "{launcher} -S -c {script} {package}"), process::SHORT)?;
+        Self::from_facts(output.stdout.lines().last().unwrap_or("")).ok().with_context(|| {
             format!(
-                "`{launcher}` does not answer as Python 3 does: it {}\n{}\npass --python EXE",
+                "`{launcher}` does not answer as Python 3.8 or later does: it {}\n{}\npass --python EXE",
                 output.ending,
                 output.stderr.trim()
             )
-        };
-        let facts: Vec<&str> =
-            output.stdout.lines().skip_while(|line| *line != "xtask").skip(1).collect();
-        let [executable, version, suffix, include, library] = facts[..] else {
-            bail!(not_python())
-        };
-        let python = Self {
-            executable: executable.into(),
-            version: version.into(),
-            suffix: suffix.into(),
-            include: include.into(),
-            library: (!library.is_empty()).then(|| library.into()),
-            stamp: Stamp::read(executable.into()),
-        };
-        ensure!(python.has_plain_suffix(), not_python());
-        Ok(python)
+        })
+    }
+
+    /// From the JSON that our Python package makes of its own process.
+    pub fn from_facts(facts: &str) -> Result<Self> {
+        let python: Self = serde_json::from_str(facts)?;
+        ensure!(python.has_plain_suffix(), "`{}` is no ending of a module", python.suffix);
+        Ok(Self { stamp: Stamp::read(&python.executable), ..python })
+    }
+
+    /// On Windows one `pyconfig.h` serves the free-threaded build and the usual one.
+    pub fn needs_gil_define(&self) -> bool {
+        self.library.as_ref().is_some_and(|dll| dll.as_str().ends_with("t.dll"))
     }
 
     fn has_plain_suffix(&self) -> bool {

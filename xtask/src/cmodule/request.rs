@@ -132,6 +132,19 @@ impl Source {
     }
 }
 
+/// Whether `-l` has a file's name, such as `libcuda.so.1`.
+pub fn is_library_file(library: &str) -> bool {
+    let unversioned = library.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    unversioned.ends_with(".so")
+        || [".a", ".dll", ".lib"].iter().any(|ending| library.ends_with(ending))
+}
+
+/// A plain library may be called anything. Its file is named as a module could be.
+pub fn identifier(name: &str) -> String {
+    let start = if name.starts_with(|c: char| c.is_ascii_digit()) { "_" } else { "" };
+    format!("{start}{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
+}
+
 pub fn all_absolute(folders: &[Utf8PathBuf]) -> Result<Vec<Utf8PathBuf>> {
     folders.iter().map(|folder| paths::absolute(folder)).collect()
 }

@@ -6,7 +6,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use xshell::{Shell, cmd};
 
 use super::compiler::{self, Compilation, Compiler};
-use super::request::{Options, all_absolute};
+use super::request::{Options, all_absolute, is_library_file};
 use crate::host::{env, files, os, paths, process, programs};
 
 #[derive(Default)]
@@ -27,7 +27,8 @@ pub struct SearchPaths {
 }
 
 impl SearchPaths {
-    pub fn ask(compilation: &Compilation<'_>, work: &Utf8Path) -> Result<Self> {
+    /// `unset` are variables that the compiler is not to see.
+    pub fn ask(compilation: &Compilation<'_>, work: &Utf8Path, unset: &[&str]) -> Result<Self> {
         let Compilation { compiler, options, source, python } = *compilation;
         let flags = compiler::preprocessor_flags(options, source, python)?;
         let empty = work.join("empty");
@@ -39,6 +40,8 @@ impl SearchPaths {
         let verbose =
             cmd!(sh, "{program} {arguments...} {flags...} -w -E -v -x {language} {empty}");
         let search_dirs = cmd!(sh, "{program} {arguments...} {flags...} -w -print-search-dirs");
+        let [verbose, search_dirs] = [verbose, search_dirs]
+            .map(|command| unset.iter().fold(command, |command, name| command.env_remove(name)));
 
         let mut search = Self::given(options)?;
         search.read_header_paths(&process::output(verbose, process::SHORT)?.stderr)?;
@@ -53,17 +56,8 @@ impl SearchPaths {
                 _ => {}
             }
         }
-        search.system_libraries.extend(
-            env::folders("LIBRARY_PATH").iter().filter_map(|folder| paths::absolute(folder).ok()),
-        );
-        let mut flags = compiler.free_flags(options).flat_map(|flag| flag.split(','));
-        while let Some(flag) = flags.next() {
-            let folder = flag
-                .strip_prefix("-L")
-                .map(|joined| if joined.is_empty() { flags.next().unwrap_or("") } else { joined });
-            search
-                .system_libraries
-                .extend(folder.and_then(|folder| paths::absolute(folder.into()).ok()));
+        if !unset.contains(&"LIBRARY_PATH") {
+            search.system_libraries.extend(all_absolute(&env::folders("LIBRARY_PATH"))?);
         }
         // The linker has these built in, and the compiler does not list them.
         search
@@ -127,25 +121,26 @@ impl SearchPaths {
         }
     }
 
-    /// For a failed link: a library that is installed only under a versioned name.
-    pub fn versioned_library_advice(&self, libraries: &[String]) -> Option<String> {
+    /// A remedy for a failed build, if these folders show what the machine lacks.
+    pub fn advice(&self, said: &str, libraries: &[String]) -> Option<String> {
+        if !self.headers.iter().any(|folder| folder.join("stdio.h").exists()) {
+            return Some("the C library's headers are missing; install them (libc6-dev on Debian, glibc-devel on Fedora)".into());
+        }
         let folders = self.libraries.iter().chain(&self.system_libraries);
-        let installed: Vec<_> =
-            folders.flat_map(|folder| files::list(folder).unwrap_or_default()).collect();
-        libraries.iter().find_map(|name| {
-            let is_linkable = library_file_names(name).iter().any(|file| installed.iter().any(|entry| entry.name == *file));
-            let versioned = installed.iter().find(|entry| !is_linkable && entry.name.starts_with(&format!("lib{name}.so.")))?;
-            Some(format!(
-                "there is no lib{name}.so, only the versioned `{}`\npass `-l {}`, or install the library's development package",
-                versioned.path, versioned.name
-            ))
-        })
+        let mut installed = folders.flat_map(|folder| files::list(folder).unwrap_or_default());
+        let name = libraries.iter().find(|name| said.contains(&format!(" -l{name}")))?;
+        let versioned =
+            installed.find(|entry| entry.name.starts_with(&format!("lib{name}.so.")))?;
+        Some(format!(
+            "there is no lib{name}.so that the linker can use, only the versioned `{}`\npass `-l {}`, or install the library's development package",
+            versioned.path, versioned.name
+        ))
     }
 }
 
 /// The files that `-l name` may find.
 pub fn library_file_names(name: &str) -> Vec<String> {
-    if compiler::is_file_name(name) || name.starts_with(':') {
+    if is_library_file(name) || name.starts_with(':') {
         return vec![name.trim_start_matches(':').into()];
     }
     let forms: &[&str] = if os::IS_WINDOWS {

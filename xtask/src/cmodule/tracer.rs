@@ -9,9 +9,11 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
+use super::flags::Flags;
 use super::recorder::{Recorder, Role, is_below, name_below};
-use super::request::Language;
+use super::request::is_library_file;
 use super::search::{SearchPaths, library_file_names};
+use super::{inputs, linked};
 use crate::formats::c_source::{self, Include};
 use crate::formats::digest::Sha256;
 use crate::host::stamp::Stamp;
@@ -20,6 +22,7 @@ use crate::host::{files, paths, programs};
 /// Every method fails with the reason why the build cannot be reused.
 pub struct Tracer<'a> {
     pub search: &'a SearchPaths,
+    pub flags: &'a Flags,
     pub recorder: Recorder<'a>,
 }
 
@@ -33,24 +36,25 @@ pub enum Headers<'a> {
 }
 
 impl Tracer<'_> {
-    pub fn headers(&mut self, headers: Headers<'_>, flags: &[&str]) -> Result<()> {
+    pub fn headers(&mut self, headers: Headers<'_>) -> Result<()> {
+        let flags = self.flags;
         let read = match headers {
             Headers::Listed(files) => files,
             Headers::ReachableFrom(source) => std::slice::from_ref(source),
         };
         let mut pending = read.to_vec();
         let stamps: HashSet<Stamp> = read.iter().filter_map(|file| Stamp::read(file)).collect();
-        let mut searched = HashSet::new();
+        let (mut scanned, mut searched, mut found) = (HashSet::new(), HashSet::new(), Vec::new());
         let mut possible_names: BTreeSet<String> =
-            flags.iter().flat_map(|flag| c_source::possible_names(flag.as_bytes())).collect();
+            flags.words.iter().flat_map(|flag| c_source::possible_names(flag.as_bytes())).collect();
         // A header that a macro or a flag names is looked for first in the folder of the file that
         // asks for it, or in the working folder.
         let mut asking_folders = BTreeSet::new();
-        if flags.iter().any(|flag| flag.contains("-include") || flag.contains("-imacros")) {
+        if flags.include_a_header {
             asking_folders.insert(paths::absolute(".".into())?);
         }
         while let Some(file) = pending.pop() {
-            if self.recorder.has_file(&file) {
+            if !scanned.insert(file.clone().into_string()) {
                 continue;
             }
             let bytes = files::read(&file, 1024 * files::MIB)
@@ -68,19 +72,26 @@ impl Tracer<'_> {
             possible_names.extend(scan.possible_names);
             for include in scan.includes {
                 let beside = include.quoted.then_some(folder);
+                if read.first() == Some(&file) {
+                    self.refuse_precompiled(beside, &include.name)?;
+                }
                 if searched.insert((beside.map(Utf8Path::to_string), include.clone())) {
-                    let found = self.find_header(beside, &include)?;
+                    let header = self.find_header(beside, &include)?;
+                    found.extend(header.clone());
                     // gcc may list a header by its real path. What that includes is then looked
                     // for beside the path that it was found under, too.
                     let was_read = |path: &Utf8PathBuf| {
                         Stamp::read(path).is_some_and(|stamp| stamps.contains(&stamp))
                     };
-                    pending.extend(found.filter(|path| {
+                    pending.extend(header.filter(|path| {
                         matches!(headers, Headers::ReachableFrom(_)) || was_read(path)
                     }));
                 }
             }
         }
+        // That a header is not listed is no proof that it was not opened: gcc leaves out one that
+        // `#pragma once` makes it take for another.
+        found.iter().try_for_each(|header| self.recorder.add_file(header, Role::Content))?;
 
         // A header that was read although no `#include` spells it out was named by a macro, a flag or
         // the compiler itself. Its name is unknown, so every name that it may have had is searched for.
@@ -101,9 +112,26 @@ impl Tracer<'_> {
         for name in names {
             for folder in &asking_folders {
                 self.recorder.look_at(&folder.join(&name))?;
+                self.refuse_precompiled(Some(folder), &name)?;
             }
             for quoted in [true, false] {
                 self.find_header(None, &Include { name: name.clone(), quoted, next: false })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A compiler takes one from any folder, for a header that the source or a flag names.
+    fn refuse_precompiled(&mut self, beside: Option<&Utf8Path>, name: &str) -> Result<()> {
+        let SearchPaths { quoted_headers, headers, ignored_headers, .. } = self.search;
+        let searched = [quoted_headers, headers, ignored_headers].into_iter().flatten();
+        for folder in searched.map(Utf8PathBuf::as_path).chain(beside) {
+            for path in ["gch", "pch"].map(|ending| folder.join(format!("{name}.{ending}"))) {
+                self.recorder.look_at(&path)?;
+                ensure!(
+                    !inputs::is_taken(&path),
+                    "the compiler does not report the inputs of the precompiled header `{path}`"
+                );
             }
         }
         Ok(())
@@ -126,10 +154,6 @@ impl Tracer<'_> {
         {
             let path = folder.join(&include.name);
             if self.recorder.look_at(&path)? {
-                ensure!(
-                    !self.recorder.look_at(format!("{path}.gch").as_ref())?,
-                    "`{path}` has a precompiled header, whose inputs the compiler does not report"
-                );
                 first = first.or(Some(path));
                 if !include.next {
                     break;
@@ -141,26 +165,30 @@ impl Tracer<'_> {
 
     /// `linked` are the files that the linker read, `named` the names given with `-l`.
     pub fn libraries(&mut self, linked: &BTreeSet<Utf8PathBuf>, named: &[String]) -> Result<()> {
-        let mut names: BTreeSet<&str> = named.iter().map(String::as_str).collect();
+        let Self { search, flags, .. } = *self;
+        let named = BTreeSet::from_iter(named.iter().chain(&flags.libraries).map(String::as_str));
+        let mut names = named.clone();
         for file in linked {
-            self.recorder.add_file(file, library_role(file))?;
+            self.add_library(file, true)?;
             let name = file.file_name().unwrap_or("");
             let stem = [".dll.a", ".a", ".so"]
                 .iter()
                 .find_map(|ending| name.strip_prefix("lib")?.strip_suffix(ending));
-            names.extend(stem.or(super::compiler::is_file_name(name).then_some(name)));
+            names.extend(stem.or(is_library_file(name).then_some(name)));
         }
-        let search = self.search;
+        let others = || flags.library_dirs.iter().chain(&search.system_libraries);
         for name in names {
             let file_names = library_file_names(name);
-            for (at, folder) in search.libraries.iter().chain(&search.system_libraries).enumerate()
-            {
+            for (at, folder) in search.libraries.iter().chain(others()).enumerate() {
                 let mut is_found = false;
                 for path in file_names.iter().map(|file_name| folder.join(file_name)) {
-                    // A linker need not list an archive of which it used nothing.
-                    if self.recorder.look_at(&path)? && at < search.libraries.len() {
-                        self.recorder.add_file(&path, library_role(&path))?;
-                        is_found |= linked.contains(&path);
+                    // A linker need not list a script, or an archive of which it used nothing.
+                    let is_in_order = at < search.libraries.len();
+                    if self.recorder.look_at(&path)? && (is_in_order || named.contains(name)) {
+                        let was_traced =
+                            linked.iter().any(|own| own.file_name() == path.file_name());
+                        self.add_library(&path, was_traced)?;
+                        is_found |= is_in_order && linked.contains(&path);
                     }
                 }
                 if is_found {
@@ -172,13 +200,15 @@ impl Tracer<'_> {
     }
 
     /// The compiler, and the assembler and linker that it starts.
-    pub fn programs(&mut self, started_directly: &[Utf8PathBuf], flags: &[&str]) -> Result<()> {
-        let search = self.search;
+    pub fn programs(&mut self, started_directly: &[Utf8PathBuf]) -> Result<()> {
+        let (search, flags) = (self.search, &self.flags.words);
         let linkers =
             flags.iter().filter_map(|flag| Some(format!("ld.{}", flag.strip_prefix("-fuse-ld=")?)));
         let mut programs: Vec<Utf8PathBuf> =
             started_directly.iter().chain(&search.programs).cloned().collect();
-        for name in ["as", "ld", "collect2", "lto1"].map(String::from).into_iter().chain(linkers) {
+        for name in
+            ["as", "ld", "collect2", "lto1", "specs"].map(String::from).into_iter().chain(linkers)
+        {
             if name.starts_with("ld.") {
                 programs.extend(programs::find(&name));
             }
@@ -195,29 +225,16 @@ impl Tracer<'_> {
         programs.iter().try_for_each(|program| self.recorder.add_file(program, Role::Tool))
     }
 
-    /// Files that flags name: response files, linker scripts, objects, plugins.
-    pub fn named_files(&mut self, flags: &[&str]) -> Result<()> {
-        for flag in flags {
-            ensure!(
-                !flag.starts_with("-M") && !flag.contains(",-M"),
-                "the flag `{flag}` changes the compiler's list of what it read"
-            );
-            ensure!(
-                !flag.starts_with("-fprofile-use") && !flag.contains("-include-pch"),
-                "the compiler does not report what `{flag}` reads"
-            );
-            let pieces = flag.split([',', '=', '@']).chain(flag.strip_prefix("-T")).chain([*flag]);
-            for path in pieces.map(Utf8Path::new).filter(|path| path.is_file()) {
-                let is_source = Language::of_file(path).is_some()
-                    || matches!(path.extension(), Some("s" | "S"));
-                ensure!(
-                    !is_source || flag.starts_with('-'),
-                    "`{path}` is a second source, whose headers the compiler does not report"
-                );
-                self.recorder.add_file(&paths::absolute(path)?, Role::Content)?;
-            }
+    fn add_library(&mut self, file: &Utf8Path, was_traced: bool) -> Result<()> {
+        if !self.recorder.has_file(file) {
+            linked::check_script(file, was_traced)?;
         }
-        Ok(())
+        self.recorder.add_file(file, library_role(file))
+    }
+
+    /// Response files, objects and lists of symbols.
+    pub fn named_files(&mut self) -> Result<()> {
+        self.flags.files.iter().try_for_each(|file| self.recorder.add_file(file, Role::Content))
     }
 }
 

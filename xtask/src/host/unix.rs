@@ -35,6 +35,9 @@ pub fn catch_interrupts() -> Result<()> {
             }
         }
     }
+    // A parent that ignores this signal hands that down, and no child's status could then be had.
+    // SAFETY: it only restores the default.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     Ok(())
 }
 

@@ -9,8 +9,9 @@ use serde::Serialize;
 use super::UsageError;
 use crate::cmodule::cache::Cache;
 use crate::cmodule::export::{self, Triton};
-use crate::cmodule::job::{Explain, Job, Module};
-use crate::cmodule::request::{Language, Options, Source};
+use crate::cmodule::job::{Check, Explain, Job, Module};
+use crate::cmodule::python::Python;
+use crate::cmodule::request::{self, Language, Options, Source};
 use crate::host::parallel;
 use crate::host::problems::Problems;
 use crate::ui::{self, Report};
@@ -41,6 +42,9 @@ pub struct CompileModule {
     /// Build with PROGRAM NAME SOURCE FOLDER [-LDIR]... [-IDIR]... [-lLIB]..., which prints the module's path
     #[arg(long, value_name = "PROGRAM", conflicts_with = "cflag")]
     builder: Option<String>,
+    /// Build a plain shared library, which needs no PyInit_NAME and is not imported
+    #[arg(long)]
+    library: bool,
     /// Do not import a new module before it is cached
     #[arg(long)]
     no_load_check: bool,
@@ -50,6 +54,12 @@ pub struct CompileModule {
     /// Say why a module is built
     #[arg(long)]
     explain: bool,
+    /// For our Python package: the facts of its own process, in place of --python
+    #[arg(long, hide = true, conflicts_with = "python")]
+    interpreter: Option<String>,
+    /// For our Python package: report the project's files that each build read
+    #[arg(long, hide = true)]
+    list_files: bool,
 }
 
 pub const LOAD_SECONDS: u64 = 20;
@@ -102,11 +112,12 @@ impl CompileModule {
         if self.name.is_none() && self.sources.iter().any(|source| source == "-") {
             return Err(UsageError("a source from stdin needs --name").into());
         }
-        let sources: Vec<Source> = self
-            .sources
-            .iter()
-            .map(|path| Source::read(path, self.name.as_deref(), self.language))
-            .collect::<Result<_>>()?;
+        let read = |path: &Utf8PathBuf| {
+            let name = self.name.as_deref().or(path.file_stem()).unwrap_or("");
+            let name = if self.library { request::identifier(name) } else { name.into() };
+            Source::read(path, Some(&name), self.language)
+        };
+        let sources: Vec<Source> = self.sources.iter().map(read).collect::<Result<_>>()?;
         if self.out_dir.is_some()
             && sources.iter().map(|source| &source.name).collect::<HashSet<_>>().len()
                 < sources.len()
@@ -117,13 +128,19 @@ impl CompileModule {
             .into());
         }
         let cache = Cache::locate(self.flags.cache_dir.as_deref(), root)?;
-        let load_timeout = (!self.no_load_check).then_some(Duration::from_secs(self.load_timeout));
-        let job = Job::new(
-            self.flags.options(self.builder),
-            cache,
-            self.flags.python.as_deref(),
-            load_timeout,
-        )?;
+        let python = match &self.interpreter {
+            Some(facts) => Python::from_facts(facts)?,
+            None => Python::find(self.flags.python.as_deref(), &cache.interpreters())?,
+        };
+        let check = if self.library {
+            Check::Library
+        } else if self.no_load_check {
+            Check::Init
+        } else {
+            Check::Import(Duration::from_secs(self.load_timeout))
+        };
+        let mut job = Job::new(self.flags.options(self.builder), cache, python, check)?;
+        job.lists_files = self.list_files;
         let triton = self
             .triton_cache
             .as_ref()

@@ -224,6 +224,102 @@ fn a_build_whose_inputs_cannot_be_seen_is_not_reused() {
 }
 
 #[test]
+fn a_header_that_gcc_takes_for_its_twin_is_an_input() {
+    let s = Sandbox::module("#include <a.h>\n#include <b.h>");
+    for name in ["inc/a.h", "inc/b.h"] {
+        s.write(name, "#pragma once\n");
+        s.set_mtime(name, s.mtime("inc/a.h"));
+    }
+    s.rebuilds(|| s.compile("src/answer.c -I inc"), 42);
+    s.append("inc/b.h", "#define ANSWER 2\n");
+    s.rebuilds(|| s.compile("src/answer.c -I inc"), 2);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_precompiled_header_in_any_folder_or_form_is_never_stale() {
+    for place in ["early/p.h.gch", "inc/p.h.gch/O3"] {
+        let s = Sandbox::module("#include <p.h>");
+        let command = || s.compile("src/answer.c -I early -I inc");
+        s.write("inc/p.h", "#define ANSWER 0\n");
+        s.rebuilds(command, 0);
+        for number in [1, 2] {
+            s.write("other.h", format!("#define ANSWER {number}\n"));
+            s.write(place, "");
+            s.command("gcc", &format!("-O3 -fPIC -x c-header other.h -o {place}")).run().ok();
+            assert_eq!(s.value(&command().built().path), number);
+        }
+    }
+}
+
+/// Each way of linking `number()` gives the value that the files have now. Some are also reused.
+#[cfg(unix)]
+fn follows_the_linker(cc: &str) {
+    let ways = [
+        ("--cflag @flags", true),
+        ("--cflag=-Wl,--library-path=first,--library-path=second -l n", true),
+        ("-L thin -l n", true),
+        ("-L script -l n", false),
+        ("--cflag=-Wl,@flags", false),
+    ];
+    for (way, is_reused) in ways {
+        let s = Sandbox::module("int number(void);\n#define ANSWER number()");
+        let object = |number: i64| {
+            s.write("n.c", format!("int number(void) {{ return {number}; }}\n"));
+            s.command("gcc", "-c -fPIC n.c -o n.o").run().ok();
+        };
+        let expect = |number: i64| {
+            let [first, second] =
+                [(); 2].map(|()| s.compile(&format!("src/answer.c {way}")).env("CC", cc).built());
+            assert_eq!((s.value(&first.path), second.cached), (number, is_reused), "{way}");
+        };
+        s.write("flags", "-Lfirst -Lsecond -ln\n");
+        s.write("script/libn.so", "INCLUDE more.ld\n");
+        s.write("thin/README", "");
+        object(1);
+        s.command("ar", "rcT thin/libn.a n.o").run().ok();
+        for (number, folder) in [(1, "second"), (2, "first")] {
+            object(number);
+            s.copy("n.o", &format!("{folder}/libn.a"));
+            s.write("script/more.ld", format!("INPUT({folder}/libn.a)\n"));
+            expect(number);
+        }
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn no_way_of_naming_a_library_leaves_a_stale_module() {
+    follows_the_linker("gcc");
+}
+
+#[test]
+#[cfg(unix)]
+#[ignore = "needs clang-22 and lld-22"]
+fn no_way_of_naming_a_library_leaves_a_stale_module_with_lld() {
+    follows_the_linker("clang-22 -fuse-ld=lld");
+}
+
+#[test]
+#[cfg(unix)]
+fn a_plain_library_is_no_hit_for_a_module() {
+    let s = Sandbox::new();
+    s.write("plain.c", "int seven(void) { return 7; }\n");
+    assert!(!s.compile("plain.c --library").built().cached);
+    assert!(s.compile("plain.c --library").built().cached);
+    s.compile("plain.c --no-load-check").run().fails(&["exports no PyInit_plain"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn what_the_machine_lacks_is_named() {
+    let s = Sandbox::module("");
+    s.compile("src/answer.c --cflag=--sysroot=src").run().fails(&["libc6-dev"]);
+    s.write("lib/libgpu.so.1", "");
+    s.compile("src/answer.c -L lib -l gpu").run().fails(&["pass `-l libgpu.so.1`"]);
+}
+
+#[test]
 #[cfg(unix)]
 fn an_older_library_at_the_import_is_named_as_such() {
     let s = Sandbox::module("int dep(void);\n#define ANSWER dep()");
