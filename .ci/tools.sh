@@ -18,3 +18,13 @@ lint_rust() { # MANIFEST [CLIPPY OPTIONS]
     cargo fmt --all --check --manifest-path "$1"
     cargo clippy --quiet --locked --all-targets --manifest-path "$@" -- -D warnings
 }
+
+# From here on, cargo builds against glibc 2.28.
+use_old_glibc() {
+    sysroot=$tools/glibc/x86_64-conda-linux-gnu/sysroot
+    [ -e "$tools/glibc/lib/libgcc_s.so.1" ] ||
+        micromamba create -qy -p "$tools/glibc" -c conda-forge sysroot_linux-64=2.28 libgcc
+    # Debian's gcc looks in its own folders before those of a sysroot.
+    local flags=(--sysroot="$sysroot" -B"$sysroot/usr/lib64" -L"$sysroot/usr/lib64" -L"$tools/glibc/lib")
+    export CFLAGS=${flags[0]} RUSTFLAGS=${flags[*]/#/-Clink-arg=}
+}

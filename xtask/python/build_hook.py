@@ -1,6 +1,7 @@
 """For hatchling: builds the binary with cargo, and puts it among the wheel's scripts."""
 
 import json
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -19,5 +20,13 @@ class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
         binary = next(filter(None, (json.loads(line).get("executable") for line in messages)))
         build_data["shared_scripts"][binary] = Path(binary).name
         # The binary is for this system, and for any Python.
-        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+        build_data.update(pure_python=False, tag=f"py3-none-{platform_of(Path(binary))}")
+
+
+def platform_of(binary: Path) -> str:
+    """On Linux it names the newest glibc that the binary needs, so that pip refuses an older."""
+    platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+    needs = re.findall(rb"\0GLIBC_2\.(\d+)", binary.read_bytes())
+    if not needs:
+        return platform
+    return platform.replace("linux", f"manylinux_2_{max(map(int, needs))}", 1)
