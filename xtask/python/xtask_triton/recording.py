@@ -1,8 +1,10 @@
 """A *recording*: a folder with the modules that a run needed, which needs nothing else to be used.
 
-Each request has a folder `NAME-KEY`, whose key covers the source, the libraries and the flags.
-That holds an *entry*, a JSON file, for each Python, Triton and set of search folders that it was
-recorded with, and the modules under their digests. Nothing there names the folder's own place.
+Each source, with its libraries and flags, has a folder `NAME-KEY`. That holds the modules under
+their digests, and an *entry*, a JSON file, for each Python, Triton and set of search folders.
+
+An entry lists the project's files that the build read. Each is named from a *root*: the source's
+folder, a search folder or the working folder. So the project may lie elsewhere when it is replayed.
 """
 
 from __future__ import annotations
@@ -17,19 +19,11 @@ from typing import NamedTuple
 from xtask_modules import CompileError
 
 from . import RECORD
+from .request import Request
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIX = EXTENSION_SUFFIXES[0]
-
-
-class Request(NamedTuple):
-    name: str
-    source: bytes
-    language: str
-    library_dirs: list[str]
-    include_dirs: list[str]
-    libraries: list[str]
-    ccflags: list[str]
+ENTRIES = "[0-9a-f]" * 16 + ".json"
 
 
 class Entry(NamedTuple):
@@ -37,65 +31,167 @@ class Entry(NamedTuple):
     # The ending of this Python's modules, which names its ABI.
     python: str
     triton: str
+    # Those of libraries and of headers.
     folders: list[list[str]]
     sha256: str
+    # Each root's folder. Version 1 has neither these nor files.
+    roots: dict[str, str] | None = None
+    # Each a root, a path from there and a digest.
+    files: list[list[str]] | None = None
+
+    def comparisons(self, roots: dict[str, str]) -> dict[Path, bool]:
+        """Each of its files that is present under `roots`, and whether it is the same."""
+        paths = {Path(roots[at], name): own for at, name, own in self.files or [] if at in roots}
+        return {
+            path: _digest(path.read_bytes()) == own for path, own in paths.items() if path.is_file()
+        }
 
 
-def add(recording: Path, request: Request, triton: str, module: bytes) -> None:
-    folders = [request.library_dirs, request.include_dirs]
-    entry = Entry(FORMAT_VERSION, SUFFIX, triton, folders, _digest(module))
+class Refusal(Exception):
+    """Why there is no module to replay."""
+
+
+def add(
+    recording: Path, request: Request, triton: str, module: bytes, files: dict[str, str]
+) -> Path:
+    """`files` are those that the build read, each with its digest."""
+    folders, roots = _folders(request), _roots(request)
+    named = [each for path, digest in files.items() for each in _name(Path(path), digest, roots)]
+    entry = Entry(FORMAT_VERSION, SUFFIX, triton, folders, _digest(module), roots, sorted(named))
     place = _place(recording, request)
+    name = _digest(json.dumps([SUFFIX, triton, folders, roots.get("source")]).encode())[:16]
     try:
         place.mkdir(parents=True, exist_ok=True)
         # The module first, so that no entry is ever without it.
         _write(place / f"{entry.sha256}{SUFFIX}", module)
-        name = _digest(json.dumps([SUFFIX, triton, folders]).encode())[:16]
         _write(place / f"{name}.json", json.dumps(entry._asdict(), indent=2).encode())
-    except OSError as error:
-        raise CompileError(f"cannot record `{request.name}`: {error}\ncheck {RECORD}") from error
+        for file, old in _read(place, ENTRIES).items():
+            if file.stem != name and _is_outdated(old, entry):
+                file.unlink(missing_ok=True)
+    except (OSError, Refusal) as error:
+        raise CompileError(
+            f"cannot record `{request.name}` in `{recording}`: {error}\nrecord into another folder"
+        ) from error
+    return place / f"{entry.sha256}{SUFFIX}"
 
 
 def find(recording: Path, request: Request, triton: str) -> Path:
-    def refusal(problem: str) -> CompileError:
-        return CompileError(
-            f"cannot replay `{request.name}` from `{recording}`: {problem}\n"
-            f"run this same work once with {RECORD}=DIR, where there is a C compiler and this "
-            "Python and Triton, and ship that folder"
-        )
-
-    def read(files: list[Path]) -> list[Entry]:
-        try:
-            stored = [json.loads(file.read_bytes()) for file in files]
-            if any(entry["version"] != FORMAT_VERSION for entry in stored):
-                raise refusal(f"its format is not version {FORMAT_VERSION}; update xtask, or")
-            return [Entry(**entry) for entry in stored]
-        except (OSError, ValueError, TypeError, KeyError) as error:
-            raise refusal(f"an entry is damaged ({error!r})") from error
-
-    def fits(entry: Entry) -> bool:
-        return (entry.python, entry.triton) == (SUFFIX, triton)
-
     place = _place(recording, request)
-    entries = list(filter(fits, read(list(place.glob("*.json")))))
-    if not entries:
-        others = read(list(recording.glob("*/*.json")))
-        if not others:
-            raise refusal("nothing is recorded there")
-        if any(map(fits, others)):
-            raise refusal("it was not recorded, or had another source or other flags")
-        raise refusal(
-            f"it was recorded for Triton {others[0].triton} and Python's {others[0].python}, "
-            f"and this is Triton {triton} with {SUFFIX}"
-        )
-    # The folders may well have other names here. That matters only if they gave different modules.
-    folders = [request.library_dirs, request.include_dirs]
-    entries = [entry for entry in entries if entry.folders == folders] or entries
-    if any(entry.sha256 != entries[0].sha256 for entry in entries):
-        raise refusal("it was recorded with several sets of folders, and none is this one")
-    module = place / Path(f"{entries[0].sha256}{SUFFIX}").name
-    if not module.is_file() or _digest(module.read_bytes()) != entries[0].sha256:
-        raise refusal(f"`{module}` is missing or damaged: it does not have the recorded digest")
+    try:
+        entries = [each for each in _read(place, ENTRIES).values() if _fits(each, triton)]
+        if not entries:
+            raise Refusal(_why_absent(recording, triton))
+        digest = _choose(entries, request).sha256
+        module = place / Path(f"{digest}{SUFFIX}").name
+        if not module.is_file() or _digest(module.read_bytes()) != digest:
+            raise Refusal(f"`{module}` is missing or damaged: it does not have the recorded digest")
+    except (OSError, Refusal) as error:
+        raise CompileError(
+            f"cannot replay `{request.name}` from `{recording}`: {error}\n"
+            f"run `python -m xtask_triton prebuild DIR`, or this same work with {RECORD}=DIR, "
+            "where there is a C compiler and this Python and Triton, and ship that folder"
+        ) from None
     return module
+
+
+def _choose(entries: list[Entry], request: Request) -> Entry:
+    roots = _roots(request)
+    compared = [(entry, entry.comparisons(roots)) for entry in entries]
+    possible = [entry for entry, same in compared if all(same.values())]
+    if not possible:
+        changed = next(path for path, same in compared[0][1].items() if not same)
+        raise Refusal(f"`{changed}` is not what the recorded build read")
+
+    def is_here(entry: Entry) -> bool:
+        source = (entry.roots or roots).get("source")
+        return _absolute(entry.folders) == _folders(request) and source == roots.get("source")
+
+    # Files that are here say more than the names of folders, which may well be others.
+    seen = [entry for entry, same in compared if same and all(same.values())]
+    best = seen or possible
+    best = list(filter(is_here, best)) or best
+
+    def is_alike(entry: Entry) -> bool:
+        has_same_files = entry.files is not None and entry.files == best[0].files
+        return entry.sha256 == best[0].sha256 or (
+            has_same_files and entry.folders[0] == best[0].folders[0]
+        )
+
+    if not all(map(is_alike, best)):
+        raise Refusal("it was recorded with several sets of folders, and none is this one")
+    return best[0]
+
+
+def _is_outdated(old: Entry, new: Entry) -> bool:
+    """Only here can that be seen, since replay may have none of the files."""
+    if not _fits(old, new.triton):
+        return False
+    if old.roots is None:
+        return _absolute(old.folders)[1:] == new.folders[1:]
+    return not all(old.comparisons(old.roots).values())
+
+
+def _why_absent(recording: Path, triton: str) -> str:
+    others = list(_read(recording, f"*/{ENTRIES}").values())
+    if not others:
+        return "nothing is recorded there"
+    if any(_fits(entry, triton) for entry in others):
+        return "it was not recorded, or had another source or other flags"
+    return (
+        f"it was recorded for Triton {others[0].triton} and Python's {others[0].python}, "
+        f"and this is Triton {triton} with {SUFFIX}"
+    )
+
+
+def _fits(entry: Entry, triton: str) -> bool:
+    return (entry.python, entry.triton) == (SUFFIX, triton)
+
+
+def _read(folder: Path, pattern: str) -> dict[Path, Entry]:
+    entries = {}
+    for file in sorted(folder.glob(pattern)):
+        try:
+            stored = json.loads(file.read_bytes())
+            if stored["version"] not in range(1, FORMAT_VERSION + 1):
+                raise Refusal(f"its format is newer than version {FORMAT_VERSION}; update xtask")
+            entries[file] = Entry(**stored)
+        except FileNotFoundError:
+            # Another process has just found it outdated.
+            continue
+        except (ValueError, TypeError, KeyError) as error:
+            raise Refusal(f"`{file}` is damaged ({error!r})") from error
+    return entries
+
+
+def _roots(request: Request) -> dict[str, str]:
+    """Of those for headers, the one that is searched first comes first."""
+    libraries, headers = _folders(request)
+    roots = {"source": str(request.file.parent)} if request.file else {}
+    roots.update({f"headers {at}": folder for at, folder in enumerate(headers)})
+    roots.update({f"libraries {at}": folder for at, folder in enumerate(libraries)})
+    return {**roots, "working folder": os.getcwd(), "elsewhere": ""}
+
+
+def _name(file: Path, digest: str, roots: dict[str, str]) -> list[list[str]]:
+    """From each root that holds it, and from each earlier one in which a namesake would hide it."""
+    names: list[list[str]] = []
+    earlier: list[str] = []
+    for root, folder in roots.items():
+        is_searched = root not in ("working folder", "elsewhere")
+        if folder and file.is_relative_to(folder) and (is_searched or not names):
+            name = str(file.relative_to(folder))
+            hiding = [each for each in earlier if not Path(roots[each], name).exists()]
+            names += [[each, name, digest] for each in [root, *(hiding if is_searched else [])]]
+        earlier.append(root)
+    return names or [["elsewhere", str(file), digest]]
+
+
+def _folders(request: Request) -> list[list[str]]:
+    return _absolute([request.library_dirs, request.include_dirs])
+
+
+def _absolute(lists: list[list[str]]) -> list[list[str]]:
+    return [[str(Path(folder).absolute()) for folder in folders] for folders in lists]
 
 
 def _place(recording: Path, request: Request) -> Path:

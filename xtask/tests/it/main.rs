@@ -40,6 +40,7 @@ mod speaking;
 mod stopping;
 mod support;
 mod triton;
+mod triton_hook;
 mod tune_loop;
 mod tune_oracle;
 mod tune_pack;

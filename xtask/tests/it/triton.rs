@@ -225,28 +225,86 @@ fn a_recording_replays_with_no_compiler_and_refuses_what_it_does_not_hold() {
         };
         s.write(&file(".so"), &s.bytes(file(".so"))[..4096]);
         replay(LOAD_BOTH).fails(&["recorded digest"]);
-        s.edit(&file(".json"), "\"version\": 1", "\"version\": 2");
+        s.edit(&file(".json"), "\"version\": 2", "\"version\": 3");
         replay(LOAD_BOTH).fails(&["update xtask"]);
     }
 }
 
 #[test]
-fn a_builder_that_cannot_be_hooked_is_one_warning_and_in_replay_an_error() {
-    let s = Sandbox::new();
-    s.write("triton/__init__.py", "__version__ = '3.3.1'\nfrom .runtime import build\n");
-    s.write("triton/runtime/__init__.py", "");
-    for builder in [
-        "def _build(name): pass\n",
-        "def compile_module_from_src(src, name, sanitize=False): pass\n",
-    ] {
-        s.write("triton/runtime/build.py", builder);
-        let import = |variable: &str| {
-            let mut command = s.command(python(), "-B -c");
-            let script = "import site, sys; site.addsitedir(sys.argv[1]); import triton";
-            command.arg(script).arg(sample("../python")).env(variable, "1").run()
-        };
-        let said = import("XTASK_TRITON").ok().stderr;
-        assert_eq!(said.matches("cannot hook the module builder of Triton 3.3.1").count(), 1);
-        import("XTASK_TRITON_REPLAY").fails(&["cannot replay"]);
+#[ignore = "needs the Tritons in XTASK_TEST_TRITON, and our package in XTASK_TEST_PACKAGE"]
+fn a_prebuilt_recording_needs_no_gpu_library_and_replays_on_the_real_one() {
+    let setup = Setup::new("newest");
+    let s = &setup.s;
+    let prebuild = |site: &str, arguments: &str| {
+        let python = format!("{}/wheel/bin/python", installed("XTASK_TEST_PACKAGE"));
+        let line = format!("-B -m xtask_triton prebuild {arguments}");
+        s.command(python, &line).env("PYTHONPATH", site).run()
+    };
+    // HIP is not there yet.
+    s.rename("stubs", "later");
+    let hip = s.path("stubs/libamdhip64.so");
+    prebuild(&setup.site, &format!("recorded --backend amd --hip {hip}")).ok();
+    let module = prebuild(&setup.site, "recorded --json").ok().json()["module"].clone();
+    let recording = s.tree("recorded");
+    prebuild(&setup.site, "recorded").ok();
+    assert_eq!(s.tree("recorded"), recording);
+    let dynamic = s.command("readelf", "-d").arg(module.as_str().unwrap()).run().ok().stdout;
+    assert!(dynamic.contains("[libcuda.so.1]") && !dynamic.contains("PATH"), "{dynamic}");
+
+    s.rename("later", "stubs");
+    let mut replay = setup.installed("wheel", LOAD_BOTH, "/bin/false");
+    replay.env("XTASK_TRITON_REPLAY", "recorded").env("XTASK_BIN", "/bin/false");
+    replay.run().ok().says(&["load_binary load_binary"]);
+
+    prebuild(&setup.site, "other --backend amd").exits(2);
+    prebuild(&format!("{}/3.6", installed("XTASK_TEST_TRITON")), "other").fails(&["launchers"]);
+    assert!(!s.exists("other"));
+}
+
+/// As PyTorch's precompile does, it copies the loaded driver under its folder's name.
+const EXPORT: &str = "
+import os, shutil
+from triton.backends.nvidia.driver import CudaUtils
+file = CudaUtils().load_binary.__self__.__file__
+shutil.copytree(os.path.dirname(file), 'exported/' + os.path.basename(os.path.dirname(file)))
+";
+
+#[test]
+#[ignore = "needs the Tritons in XTASK_TEST_TRITON, and our package in XTASK_TEST_PACKAGE"]
+fn an_exported_driver_is_a_hit_for_plain_triton() {
+    for version in ["oldest", "newest"] {
+        let setup = Setup::new(version);
+        setup.installed("wheel", EXPORT, "gcc").env("XTASK_TRITON", "1").run().ok();
+        let load = "from triton.backends.nvidia.driver import CudaUtils; CudaUtils()";
+        let mut plain = setup.installed("wheel", load, "/bin/false");
+        plain.env("TRITON_CACHE_DIR", setup.s.path("exported")).run().ok();
     }
+}
+
+/// A back end with a cache lookup of its own, and a library that is no module.
+const BUILD_STEP: &str = "
+import ctypes, tempfile
+from triton.runtime.build import _build
+from triton.runtime.cache import get_cache_manager
+cache = get_cache_manager('00')
+if (path := cache.get_file('launcher.so')) is None:
+    with tempfile.TemporaryDirectory() as folder:
+        with open(folder + '/main.c', 'w') as file:
+            file.write('int value(void) { return VALUE; }')
+        built = _build('my-launcher', file.name, folder, [], [], [], ['-DVALUE=7'])
+        path = cache.put(open(built, 'rb').read(), 'launcher.so')
+print(ctypes.CDLL(path).value())
+";
+
+#[test]
+#[ignore = "needs the Tritons in XTASK_TEST_TRITON, and our package in XTASK_TEST_PACKAGE"]
+fn a_back_end_that_calls_the_build_step_is_recorded_behind_a_warm_cache() {
+    let setup = Setup::new("3.6");
+    let run = |variable: &str, cc: &str| {
+        setup.installed("git", BUILD_STEP, cc).env(variable, "recorded").run().ok()
+    };
+    assert_eq!(run("PLAIN", "gcc").number(), 7);
+    run("XTASK_TRITON_RECORD", "gcc").says(&["Other shapes"]);
+    setup.s.remove("triton-cache");
+    assert_eq!(run("XTASK_TRITON_REPLAY", "/bin/false").number(), 7);
 }
