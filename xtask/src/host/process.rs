@@ -17,7 +17,10 @@ use super::os::ProcessTree;
 pub const SHORT: Duration = Duration::from_secs(120);
 /// How long a program that we stop early gets to remove its own temporary files.
 const GRACE: Duration = Duration::from_secs(2);
-const LONGEST_LINE: u64 = 1 << 20;
+/// How long in all we wait for output after a program has ended.
+const LAST_WAIT: Duration = Duration::from_secs(2);
+const LONGEST_LINE: usize = 1 << 20;
+const QUEUED_LINES: usize = 64;
 const MOST_OUTPUT: usize = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,7 +79,7 @@ fn supervise(
     command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
     let (mut tree, stdout, stderr) =
         ProcessTree::spawn(command).with_context(|| format!("cannot start `{program}`"))?;
-    let (sender, lines) = mpsc::sync_channel(64);
+    let (sender, lines) = mpsc::sync_channel(QUEUED_LINES);
     forward(Box::new(stdout), Stream::Stdout, pieces, sender.clone())?;
     forward(Box::new(stderr), Stream::Stderr, pieces, sender)?;
 
@@ -103,13 +106,14 @@ fn supervise(
     };
     drop(tree);
     interrupt::check()?;
-    // Take what is still in the pipes. A server that has left the tree may hold them open and go on
-    // writing, so both the wait and the amount are bounded.
-    let mut unread: usize = 4 << 20;
-    while unread > 0
-        && let Ok((stream, line)) = lines.recv_timeout(Duration::from_secs(1))
-    {
-        unread = unread.saturating_sub(line.len());
+    // Take what is still in the queue and the pipes. A server that has left the tree may hold them
+    // open and go on writing, so both the wait and the amount are bounded.
+    let (mut patience, mut room) = (LAST_WAIT, (QUEUED_LINES + 4) * LONGEST_LINE);
+    while room > 0 {
+        let asked = Instant::now();
+        let Ok((stream, line)) = lines.recv_timeout(patience) else { break };
+        patience = patience.saturating_sub(asked.elapsed());
+        room = room.saturating_sub(line.len());
         on_line(stream, &line)?;
     }
     Ok(ending)
@@ -127,7 +131,9 @@ fn forward(
         loop {
             let mut line = Vec::new();
             let read = match pieces {
-                Pieces::Lines => pipe.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line),
+                Pieces::Lines => {
+                    pipe.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut line)
+                }
                 Pieces::AsRead => pipe
                     .fill_buf()
                     .and_then(|mut ready| ready.read_to_end(&mut line))
@@ -198,4 +204,23 @@ pub fn words(command: &Command) -> Vec<String> {
 /// A command as one would type it.
 pub fn display(command: &Command) -> String {
     words(command).iter().map(|word| super::os::quote(word)).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[cfg_attr(windows, ignore = "it starts head(1)")]
+    fn output_that_is_still_queued_when_a_program_ends_is_passed_on() {
+        let (mut command, mut bytes) = (Command::new("head"), 0);
+        command.args(["-c", "30000000", "/dev/zero"]);
+        let mut slow_reader = |_, line: &[u8]| {
+            std::thread::sleep(Duration::from_millis(if bytes == 0 { 500 } else { 0 }));
+            bytes += line.len();
+            Ok(())
+        };
+        assert!(stream(command, SHORT, &mut slow_reader).unwrap().succeeded());
+        assert_eq!(bytes, 30_000_000);
+    }
 }
