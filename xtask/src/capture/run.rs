@@ -1,6 +1,5 @@
 //! The capture from start to end: check, prepare, build, copy and audit, publish.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -13,7 +12,7 @@ use super::checks::{self, Checked};
 use super::inputs::bitcode::Bitcode;
 use super::inputs::{Written, differing};
 use super::report::{
-    BuildReport, FORMAT_VERSION, FileRecord, Outcome, REPORT_FILE, RUNTIME_FOLDER, SourceReport,
+    BuildReport, FORMAT_VERSION, Outcome, REPORT_FILE, RUNTIME_FOLDER, SourceReport,
 };
 use super::runtime::layout::Layout;
 use super::runtime::{audit, copy};
@@ -214,7 +213,11 @@ impl Capture<'_> {
         let digest = files[&paths::with_slashes(&layout.library_places[0])]
             .sha256()
             .context("the copy has no library")?;
-        warn_of_old_library(prepared.delivered_library, digest, &files);
+        if prepared.delivered_library == Some(digest) {
+            ui::warn(
+                "the new library is identical to the delivered one, which must have had the capture patch already",
+            );
+        }
         interrupt::check()?;
         stage.publish()?;
         Ok(Outcome {
@@ -312,19 +315,4 @@ fn ensure_unchanged(what: &str, changes: &[Utf8PathBuf]) -> Result<()> {
         ui::some_of(changes)
     );
     Ok(())
-}
-
-fn warn_of_old_library(old: Option<Sha256>, new: Sha256, files: &BTreeMap<String, FileRecord>) {
-    let leftovers = files.iter().filter(|(_, record)| old.is_some() && record.sha256() == old);
-    let leftovers: Vec<&String> = leftovers.map(|(place, _)| place).collect();
-    if old == Some(new) {
-        ui::warn(
-            "the new library is identical to the delivered one, which must have had the capture patch already",
-        );
-    } else if !leftovers.is_empty() {
-        ui::warn(format!(
-            "the copy still has the delivered library as {}; see that nothing loads it by that name",
-            ui::some_of(leftovers)
-        ));
-    }
 }

@@ -12,7 +12,6 @@ use super::request::{Options, Source};
 use crate::formats::digest::{Hasher, Sha256};
 use crate::host::stage::StagedFile;
 use crate::host::{files, os, paths, process};
-use crate::ui;
 
 /// Replaces an earlier module by renaming, since a running Python may have it mapped.
 pub fn copy_into(folder: &Utf8Path, module: &Utf8Path) -> Result<Utf8PathBuf> {
@@ -65,11 +64,10 @@ impl Triton {
         let version = version.with_context(|| {
             format!("--triton-cache needs Triton 3.4 or later, and this is version {stated}")
         })?;
-        if version > NEWEST_KNOWN_TRITON {
-            ui::warn(format_args!(
-                "Triton {stated} is newer than 3.9, whose cache keys are used; try it once with CC=/bin/false"
-            ));
-        }
+        ensure!(
+            version <= NEWEST_KNOWN_TRITON,
+            "the cache keys of Triton {stated} are not known; those up to 3.9 are\nupdate xtask, or use `python -m xtask_triton prebuild DIR`, which asks Triton itself"
+        );
         Ok(Self { version, platform: platform.into() })
     }
 

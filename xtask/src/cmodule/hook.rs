@@ -1,7 +1,7 @@
 //! `--builder`: a program that stands in for the compile step, as Triton's build hook does.
 
 use anyhow::{Context, Result, ensure};
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8Path;
 use xshell::{Shell, cmd};
 
 use super::compiler::BUILD_LIMIT;
@@ -10,14 +10,14 @@ use crate::host::process;
 use crate::ui;
 
 /// Calls `BUILDER NAME SOURCE FOLDER [-LDIR]... [-IDIR]... [-lLIB]...`, whose last line of output
-/// is the module's path. Returns the source file that it was given.
+/// is the module's path.
 pub fn run(
     builder: &Utf8Path,
     options: &Options,
     source: &Source,
     work: &Utf8Path,
     module: &Utf8Path,
-) -> Result<Utf8PathBuf> {
+) -> Result<()> {
     let file = source.place(work)?;
     let name = &source.name;
     let mut flags = Vec::new();
@@ -42,9 +42,5 @@ pub fn run(
         format!("the builder `{builder}` did not print a module's path as its last line")
     })?;
     fs_err::copy(built, module)?;
-    ui::warn(
-        "with --builder the cache sees the source, the builder's own file, and what lies in the -I and -L folders\n\
-         it cannot see the builder's compiler, flags or environment, nor system headers and libraries",
-    );
-    Ok(file)
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! One module from request to path: look it up in the cache, or else build, check and publish it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -14,17 +14,19 @@ use super::flags::Flags;
 use super::inputs::Inputs;
 use super::project_files::{self, Digests};
 use super::python::Python;
-use super::recorder::{Recorder, Role};
+use super::recorder::Recorder;
 use super::request::{Language, Options, Source};
 use super::search::SearchPaths;
 use super::tool::Tool;
-use super::tracer::{Headers, Tracer};
+use super::tracer::Tracer;
 use super::{hook, key};
 use crate::formats::digest::Sha256;
 use crate::formats::library::Library;
 use crate::host::stage::Stage;
 use crate::host::{files, interrupt, parallel};
 use crate::ui;
+
+const SILENT_BUILDER: &str = "a --builder does not report what it reads";
 
 #[derive(Serialize)]
 pub struct Module {
@@ -142,7 +144,7 @@ impl Job {
         let key = key::parts(&tool, &self.options, source, &self.python)?;
         let flags = match &tool {
             Tool::Compiler(compiler) => compiler.understood_flags(&self.options),
-            Tool::Builder(_) => Ok(Flags::default()),
+            Tool::Builder(_) => Err(anyhow!(SILENT_BUILDER)),
         };
         Ok(Plan { source, tool, entry: self.cache.entry(&source.name, &key)?, key, flags })
     }
@@ -198,7 +200,11 @@ impl Job {
         let module = stage.folder().join(self.file_name(source));
         let built = match &plan.tool {
             Tool::Compiler(compiler) => self.compile(compiler, plan, &work, &module)?,
-            Tool::Builder(builder) => self.run_builder(builder, source, &work, &module)?,
+            Tool::Builder(builder) => {
+                hook::run(builder, &self.options, source, &work, &module)?;
+                let sha256 = self.check(source, &module)?;
+                Built { sha256, inputs: Err(anyhow!(SILENT_BUILDER)), listed: Vec::new() }
+            }
         };
         // Tracing that an interrupt cut short is no reason to warn, or to file a build.
         interrupt::check()?;
@@ -251,7 +257,7 @@ impl Job {
             let search = search.as_ref().map_err(|error| anyhow!("{error:#}"))?;
             let flags = flags.as_ref().map_err(|error| anyhow!("{error:#}"))?;
             let mut tracer = Tracer { search, flags, recorder };
-            tracer.headers(Headers::Listed(&read))?;
+            tracer.headers(&read)?;
             tracer.libraries(&linked, &self.options.libraries)?;
             tracer.programs(&compiler.programs)?;
             tracer.named_files()?;
@@ -260,27 +266,6 @@ impl Job {
         let (inputs, sha256) = parallel::join(trace, || self.check(source, module));
         let listed = read.into_iter().chain(linked).filter(|file| !file.starts_with(work));
         Ok(Built { sha256: sha256?, inputs, listed: listed.collect() })
-    }
-
-    fn run_builder(
-        &self,
-        builder: &Utf8Path,
-        source: &Source,
-        work: &Utf8Path,
-        module: &Utf8Path,
-    ) -> Result<Built> {
-        let recorder = Recorder::start(work)?;
-        let file = hook::run(builder, &self.options, source, work, module)?;
-        let trace = || -> Result<Inputs> {
-            let headers = compiler::include_folders(&self.options, source, &self.python)?;
-            let search = SearchPaths { headers, ..SearchPaths::given(&self.options)? };
-            let mut tracer = Tracer { search: &search, flags: &Flags::default(), recorder };
-            tracer.recorder.add_file(builder, Role::Tool)?;
-            tracer.headers(Headers::ReachableFrom(&file))?;
-            tracer.libraries(&BTreeSet::new(), &self.options.libraries)?;
-            tracer.recorder.finish()
-        };
-        Ok(Built { inputs: trace(), sha256: self.check(source, module)?, listed: Vec::new() })
     }
 
     /// Adds a remedy to what the compiler said, where we know one.

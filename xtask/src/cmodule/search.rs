@@ -6,7 +6,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use xshell::{Shell, cmd};
 
 use super::compiler::{self, Compilation, Compiler};
-use super::request::{Options, all_absolute, is_library_file};
+use super::request::{all_absolute, is_library_file};
 use crate::host::{env, files, os, paths, process, programs};
 
 #[derive(Default)]
@@ -43,7 +43,8 @@ impl SearchPaths {
         let [verbose, search_dirs] = [verbose, search_dirs]
             .map(|command| unset.iter().fold(command, |command, name| command.env_remove(name)));
 
-        let mut search = Self::given(options)?;
+        let mut search =
+            Self { libraries: all_absolute(&options.library_dirs)?, ..Self::default() };
         search.read_header_paths(&process::output(verbose, process::SHORT)?.stderr)?;
         search.place_missing(&compiler::include_folders(options, source, python)?);
         for line in process::output(search_dirs, process::SHORT)?.stdout.lines() {
@@ -64,11 +65,6 @@ impl SearchPaths {
             .system_libraries
             .extend(["/usr/local", "/usr"].into_iter().flat_map(os::library_folders));
         Ok(search)
-    }
-
-    /// What is known without asking a compiler.
-    pub fn given(options: &Options) -> Result<Self> {
-        Ok(Self { libraries: all_absolute(&options.library_dirs)?, ..Self::default() })
     }
 
     fn read_header_paths(&mut self, verbose: &str) -> Result<()> {

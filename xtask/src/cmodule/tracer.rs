@@ -26,22 +26,10 @@ pub struct Tracer<'a> {
     pub recorder: Recorder<'a>,
 }
 
-/// Which headers a build is taken to have read.
-#[derive(Clone, Copy)]
-pub enum Headers<'a> {
-    /// Those that the compiler listed, with the source.
-    Listed(&'a [Utf8PathBuf]),
-    /// For want of a list, all that this source may include, directly or not.
-    ReachableFrom(&'a Utf8PathBuf),
-}
-
 impl Tracer<'_> {
-    pub fn headers(&mut self, headers: Headers<'_>) -> Result<()> {
+    /// `read` are the files that the compiler listed, the source first.
+    pub fn headers(&mut self, read: &[Utf8PathBuf]) -> Result<()> {
         let flags = self.flags;
-        let read = match headers {
-            Headers::Listed(files) => files,
-            Headers::ReachableFrom(source) => std::slice::from_ref(source),
-        };
         let mut pending = read.to_vec();
         let stamps: HashSet<Stamp> = read.iter().filter_map(|file| Stamp::read(file)).collect();
         let (mut scanned, mut searched, mut found) = (HashSet::new(), HashSet::new(), Vec::new());
@@ -83,9 +71,7 @@ impl Tracer<'_> {
                     let was_read = |path: &Utf8PathBuf| {
                         Stamp::read(path).is_some_and(|stamp| stamps.contains(&stamp))
                     };
-                    pending.extend(header.filter(|path| {
-                        matches!(headers, Headers::ReachableFrom(_)) || was_read(path)
-                    }));
+                    pending.extend(header.filter(was_read));
                 }
             }
         }

@@ -88,6 +88,8 @@ mod elf {
         let search = format!("rustflags = '-Clink-arg=-Wl,-rpath,{} ", s.path("build/zluda-rust"));
         s.edit("xtask.toml", "rustflags = '", &search);
         s.run("capture-runtime").fails(&["libhelper.so` from cargo's folder"]);
+        s.edit("xtask.toml", "build/zluda-rust ", "sdk ");
+        s.run("capture-runtime").fails(&["sdk/libhelper.so`, and would not work without it"]);
     }
 
     #[test]

@@ -338,15 +338,15 @@ fn links_stay_links_and_nothing_is_written_through_one() {
 
 #[test]
 #[cfg_attr(windows, ignore = "only a Linux runtime has two names")]
-fn replaces_both_names_when_both_are_files() {
+fn replaces_every_copy_of_the_library() {
     let s = Sandbox::project();
     s.copy("delivered/zluda/libcuda.so", "delivered/zluda/libnvcuda.so");
     s.copy("delivered/zluda/libcuda.so", "delivered/zluda/libcuda.so.1");
-    s.run("capture-runtime").ok().says(&["still has the delivered library as zluda/libcuda.so.1"]);
+    s.run("capture-runtime").ok();
     assert_eq!(
-        ["libcuda.so", "libnvcuda.so"]
+        ["libcuda.so", "libnvcuda.so", "libcuda.so.1"]
             .map(|name| s.load(&format!("build/capture-1/runtime/zluda/{name}"))),
-        ["328 0"; 2]
+        ["328 0"; 3]
     );
 }
 

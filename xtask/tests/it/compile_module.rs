@@ -194,7 +194,7 @@ fn says_how_to_get_python_headers() {
 }
 
 #[test]
-fn a_builder_replaces_the_compiler_and_its_limits_are_stated() {
+fn a_builder_replaces_the_compiler_and_runs_every_time() {
     let s = Sandbox::module("#include <v.h>");
     s.write("inc/v.h", "#define ANSWER 3\n");
     let made = s.compile("src/answer.c -I inc").built().path;
@@ -204,9 +204,9 @@ fn a_builder_replaces_the_compiler_and_its_limits_are_stated() {
         command.arg("--builder").arg(&builder).env("FAKE_ARTIFACT", &made).env("CC", "no-such-cc");
         command
     };
-    assert!(s.rebuilds(command, 3).contains("cannot see"));
-    s.append("inc/v.h", "\n");
-    assert!(s.rebuilds(command, 3).contains("v.h` changed"));
+    for built in [command().built(), command().built()] {
+        assert_eq!((built.cached, s.value(&built.path)), (false, 3));
+    }
     assert_eq!(s.logged().len(), 2);
 }
 

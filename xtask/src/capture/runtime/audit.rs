@@ -184,15 +184,11 @@ fn check_self_contained(
             !workspace.is_cargos(file),
             "the new library loads `{file}` from cargo's folder, which is no part of the copy\nlink that statically, or add it to `companions` in xtask.toml"
         );
-        if [&settings.root, &settings.source]
-            .into_iter()
-            .chain(&runtime)
-            .any(|folder| file.starts_with(folder))
-        {
-            ui::warn(format!(
-                "the copy loads `{file}`, and will not work without it; add it to `companions` in xtask.toml"
-            ));
-        }
+        let mut own = [&settings.root, &settings.source].into_iter().chain(&runtime);
+        ensure!(
+            !own.any(|folder| file.starts_with(folder)),
+            "the copy loads `{file}`, and would not work without it\nadd it to `companions` in xtask.toml, and take its folder out of the library's rpath"
+        );
     }
     Ok(())
 }

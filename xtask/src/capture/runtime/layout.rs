@@ -160,7 +160,7 @@ impl Layout {
         })
     }
 
-    /// Whatever the library's names lead to is replaced, so no alias keeps the old one.
+    /// Whatever the library's names lead to is replaced, and every copy of that, so no alias keeps the old one.
     fn find_library(&mut self, runtime: &Utf8Path, target: &Target) -> Result<()> {
         let names = target.library_names();
         let libraries_in = |folder: &Utf8Path| -> Vec<Utf8PathBuf> {
@@ -185,8 +185,11 @@ impl Layout {
         let folder =
             folders.find(|folder| !libraries_in(folder).is_empty()).with_context(missing)?;
         let delivered = libraries_in(&folder);
-        let is_delivered =
-            |item: &Item| matches!(item, Item::File { real, .. } if delivered.contains(real));
+        let is_same = |a: &Utf8Path, b: &Utf8Path| {
+            let size = |file| Stamp::read(file).map(|stamp| stamp.size);
+            a == b || size(a) == size(b) && files::sha256(a).ok() == files::sha256(b).ok()
+        };
+        let is_delivered = |item: &Item| matches!(item, Item::File { real, .. } if delivered.iter().any(|own| is_same(own, real)));
         let places = self.items.iter().filter(|(_, item)| is_delivered(item));
         self.library_places = places.map(|(place, _)| place.clone()).collect();
         ensure!(!self.library_places.is_empty(), missing());
