@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 use xshell::cmd;
 
-use crate::measure::{Bench, at_most, row};
+use crate::measure::{Bench, at_most, beside, row};
 
 pub fn capture(bench: &Bench) -> Result<()> {
     let demo = bench.demo("capture")?;
@@ -56,6 +56,23 @@ pub fn capture(bench: &Bench) -> Result<()> {
     row("capture-runtime, 250 MB with a 150 MB library", figures[0], &results);
     row("    through `cargo xtask`", figures[2], &[]);
     row("    `cp -a` and `openssl sha256`", figures[1], &[]);
+
+    // Each build sees an edit that it has not compiled.
+    let edit = |round: usize, who: &str| {
+        bench
+            .shell
+            .write_file(&lib, format!("{}\n// {who} {round}\n", bench.shell.read_file(&lib)?))
+    };
+    let cargo = |round| {
+        edit(round, "cargo")?;
+        let mut command =
+            bench.command("cargo", "build --release -p zluda --target-dir ../../plain");
+        command.current_dir(&source);
+        Ok(command)
+    };
+    let edited =
+        bench.compare(5, &[&|round| edit(round, "ours").map(|()| ours(round))?, &cargo])?;
+    row("  after an edit", edited[0], &[beside(edited[0], edited[1], "plain cargo")]);
 
     for number in 0..150_000 {
         bench.shell.write_file(

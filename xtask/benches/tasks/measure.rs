@@ -152,6 +152,11 @@ pub fn ratio(ours: Figures, theirs: Figures, peer: &str, limit: f64) -> String {
     judged(format!("{ratio:.3} x {peer}"), format!("at most {limit}"), ratio <= limit)
 }
 
+/// For a peer that sets no target.
+pub fn beside(ours: Figures, theirs: Figures, peer: &str) -> String {
+    format!("{:.3} x {peer} ({:.1} ms)", ours.seconds / theirs.seconds, theirs.seconds * 1000.0)
+}
+
 pub fn at_most(value: f64, unit: &str, limit: f64) -> String {
     judged(format!("{value:.1} {unit}"), format!("at most {limit}"), value <= limit)
 }

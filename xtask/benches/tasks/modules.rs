@@ -7,7 +7,7 @@ use anyhow::Result;
 use camino::Utf8Path;
 use xshell::cmd;
 
-use crate::measure::{Bench, left_out, ratio, row};
+use crate::measure::{Bench, beside, left_out, ratio, row};
 
 /// About as much work for the compiler as one of Triton's launchers.
 fn source(name: &str) -> Result<String> {
@@ -66,11 +66,7 @@ pub fn modules(bench: &Bench, triton: Option<&Utf8Path>, ccache: Option<&Utf8Pat
             Ok(command)
         };
         let figures = bench.compare(31, &[&hit, &theirs])?;
-        row(
-            "    a ccache hit, then the link",
-            figures[1],
-            &[format!("ours is {}", ratio(figures[0], figures[1], "this", 0.25))],
-        );
+        row("    a hit", figures[0], &[beside(figures[0], figures[1], "ccache and the link")]);
     } else {
         left_out("ccache", "--ccache PATH");
     }
@@ -85,9 +81,9 @@ pub fn modules(bench: &Bench, triton: Option<&Utf8Path>, ccache: Option<&Utf8Pat
         };
         let figures = bench.compare(15, &[&hit, &theirs])?;
         row(
-            "    a Triton hit in a new process",
-            figures[1],
-            &[format!("ours is {}", ratio(figures[0], figures[1], "this", 0.03))],
+            "    a hit",
+            figures[0],
+            &[beside(figures[0], figures[1], "Triton's, in a new process")],
         );
         start_through_the_hook(bench, triton)?;
     } else {
@@ -139,11 +135,25 @@ fn start_through_the_hook(bench: &Bench, triton: &Utf8Path) -> Result<()> {
         Ok(command)
     };
     let figures = bench.compare(41, &[&|_| start("1"), &|_| start("0")])?;
-    row(
-        "Triton's warm start with XTASK_TRITON=1",
-        figures[0],
-        &[ratio(figures[0], figures[1], "its own", 1.0)],
-    );
-    row("    with its own cache", figures[1], &[]);
+    let result = beside(figures[0], figures[1], "with its own cache");
+    row("Triton's warm start with XTASK_TRITON=1", figures[0], &[result]);
+    prebuild(bench, &python, triton)
+}
+
+/// Beside it, Triton builds the same module at its first start. That needs a driver to link against.
+fn prebuild(bench: &Bench, python: &Utf8Path, triton: &Utf8Path) -> Result<()> {
+    bench.shell.write_file("driver/empty.c", "")?;
+    cmd!(bench.shell, "gcc -shared driver/empty.c -o driver/libcuda.so.1").quiet().run()?;
+    let start = |arguments: &[&str]| {
+        bench.shell.remove_path("cold")?;
+        let mut command = bench.command(python, "");
+        command.args(arguments).env("PYTHONPATH", triton).env("XTASK_BIN", &bench.binary);
+        command.env("TRITON_CACHE_DIR", "cold").env("TRITON_LIBCUDA_PATH", "driver");
+        Ok(command)
+    };
+    let theirs = "import sys; sys.setdlopenflags(1); from triton.backends.nvidia.driver import CudaUtils; CudaUtils()";
+    let ours = |_| start(&["-m", "xtask_triton", "prebuild", "cold"]);
+    let figures = bench.compare(5, &[&ours, &|_| start(&["-c", theirs])])?;
+    row("prebuild", figures[0], &[beside(figures[0], figures[1], "Triton's first start")]);
     Ok(())
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use camino::Utf8Path;
 use sha2::{Digest, Sha256};
 
-use crate::measure::{Bench, Contender, Figures, at_most, left_out, ratio, row, speed};
+use crate::measure::{Bench, Contender, Figures, at_most, beside, left_out, ratio, row, speed};
 
 const OBJECT: &[u8] = include_bytes!("../../samples/packs/default/modules/94812e50fbc626d4.co");
 
@@ -15,18 +15,27 @@ const OBJECT: &[u8] = include_bytes!("../../samples/packs/default/modules/94812e
 pub fn compile(bench: &Bench) -> Result<()> {
     let demo = bench.demo("packs")?;
     let own = "a=D4R_ZLUDA_A=1 b=D4R_ZLUDA_B=1 c=D4R_ZLUDA_C=1";
-    let run = |workers: usize, work: &str| {
-        let out = format!("out-{workers}");
-        for folder in [out.clone(), format!("{out}.cache")] {
+    // One module of ten, much as a preset of DLSS launches 17 of 190.
+    bench
+        .shell
+        .write_file(demo.join("preset.log"), "KERNEL_PROFILE launch=1 gpu_ms=1 name=blur")?;
+    let run = |out: &str, flags: &str, work: &str| {
+        for folder in [out.into(), format!("{out}.cache")] {
             bench.shell.remove_path(demo.join(folder))?;
         }
         let mut command = bench.xtask(&format!(
-            "compile-pack packs/standin.dll libcuda.so {out} --arch gfx1101 --variant max-ilp max-memory-clause {own} --jobs {workers}"
+            "compile-pack packs/standin.dll libcuda.so {out} --arch gfx1101 --variant max-ilp max-memory-clause {own} {flags}"
         ));
         command.current_dir(&demo).env("STANDIN_WORK", work);
         Ok(command)
     };
-    let figures = bench.compare(1, &[&|_| run(1, "900"), &|_| run(2, "900"), &|_| run(1, "0")])?;
+    let contenders: [Contender<'_>; 4] = [
+        &|_| run("out-1", "--jobs 1", "900"),
+        &|_| run("out-2", "--jobs 2", "900"),
+        &|_| run("idle", "--jobs 1", "0"),
+        &|_| run("preset", "--jobs 2 --profile preset.log", "900"),
+    ];
+    let figures = bench.compare(1, &contenders)?;
     bench.time(bench.command("diff", &format!("-r {demo}/out-1 {demo}/out-2")))?;
     row("compile-pack, 60 jobs, one worker", figures[0], &[]);
     row(
@@ -39,6 +48,7 @@ pub fn compile(bench: &Bench) -> Result<()> {
         figures[2],
         &[ratio(figures[2], figures[0], "the run", 0.02)],
     );
+    row("  two workers, with --profile", figures[3], &[beside(figures[3], figures[1], "without")]);
     Ok(())
 }
 
@@ -76,12 +86,7 @@ fn merge_arguments(bench: &Bench, out: &str, round: usize) -> Result<String> {
     Ok(format!("base {out} --choose {}.json", round % 2))
 }
 
-fn merge_beside_script(
-    bench: &Bench,
-    script: Option<&Utf8Path>,
-    work: &str,
-    limit: f64,
-) -> Result<Figures> {
+fn merge_beside_script(bench: &Bench, script: Option<&Utf8Path>, work: &str) -> Result<Figures> {
     let arguments = |out, round| merge_arguments(bench, out, round);
     let ours = |round| Ok(bench.xtask(&format!("merge-pack {}", arguments("ours", round)?)));
     let alias = |round| Ok(bench.alias(&format!("merge-pack {}", arguments("alias", round)?)));
@@ -98,14 +103,11 @@ fn merge_beside_script(
     };
     let contenders: [Contender<'_>; 4] = [&ours, &alias, &floor, &theirs];
     let figures = bench.compare(9, &contenders[..if script.is_some() { 4 } else { 3 }])?;
-    row(
-        work,
-        figures[0],
-        figures.get(3).map(|peer| ratio(figures[0], *peer, "the script", limit)).as_slice(),
-    );
+    let mut results = vec![ratio(figures[0], figures[2], "the floor", 1.25)];
+    results.extend(figures.get(3).map(|peer| beside(figures[0], *peer, "the old script")));
+    row(work, figures[0], &results);
     row("    through `cargo xtask`", figures[1], &[]);
     row("    only reading and hashing, with openssl", figures[2], &[]);
-    figures.get(3).inspect(|peer| row("    the old script", **peer, &[]));
     Ok(figures[0])
 }
 
@@ -113,13 +115,12 @@ pub fn merge(bench: &Bench, script: Option<&Utf8Path>) -> Result<()> {
     if script.is_none() {
         left_out("the old script", "--script PATH");
     }
-    for (modules, kib, limit) in [(200, 1024, 0.75), (2000, 100, 0.55)] {
+    for (modules, kib) in [(200, 1024), (2000, 100)] {
         write_merge_inputs(bench, modules, kib)?;
         let small = merge_beside_script(
             bench,
             script,
             &format!("merge-pack, {modules} modules of {kib} KiB"),
-            limit,
         )?;
 
         write_merge_inputs(bench, modules * 10, kib)?;

@@ -1,11 +1,12 @@
-//! `patches status`, beside quilt.
+//! `patches`, beside quilt and git.
 
 use anyhow::Result;
 use xshell::cmd;
 
-use crate::measure::{Bench, Figures, at_most, ratio, row};
+use crate::measure::{Bench, Figures, at_most, beside, ratio, row};
 
 const FILES: usize = 5000;
+const IDENTITY: &str = "-c user.name=bench -c user.email=bench@example.invalid";
 
 pub fn patches(bench: &Bench) -> Result<()> {
     let sh = &bench.shell;
@@ -57,6 +58,10 @@ pub fn patches(bench: &Bench) -> Result<()> {
         );
         row("    `quilt push -a`", bench.time(quilt("push -a"))?, &[]);
 
+        if count == 30 {
+            rebase(bench, &ours)?;
+        }
+
         let clean = bench.compare(
             11,
             &[&|_| Ok(xtask("status")), &|_| Ok(quilt("series -v")), &|_| Ok(quilt("diff -z"))],
@@ -89,6 +94,31 @@ pub fn patches(bench: &Bench) -> Result<()> {
         row("    `quilt series -v`, which reads no source", clean[1], &[]);
         row("    `quilt diff -z`, the top patch's edits", clean[2], &[]);
     }
+    Ok(())
+}
+
+/// Copies of `root`, whose series is applied, move onto a commit that changes a line in 500 files.
+fn rebase(bench: &Bench, root: &str) -> Result<()> {
+    let sh = &bench.shell;
+    let prepare = r#"export GIT_{AUTHOR,COMMITTER}_{NAME=bench,EMAIL=bench@example.invalid}
+        cp -a $1 moving; cd moving/src; git stash -q; base=$(git rev-parse HEAD)
+        git checkout -qb upstream; sed -i 's/(200)/(0)/' d?/*; git commit -qam upstream
+        git checkout -qb fork $base
+        for patch in ../zluda-patches/*.patch; do git apply $patch; git commit -qam $patch; done
+        cd ../..; cp -a moving/src as-commits; cd moving/src; git checkout -q $base; git stash pop -q"#;
+    cmd!(sh, "bash -ec {prepare} bash {root}").quiet().run()?;
+    let copy = |from: &str, repository: &str| -> Result<()> {
+        sh.remove_path("copy")?;
+        cmd!(sh, "cp -a {from} copy").quiet().run()?;
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        Ok(cmd!(sh, "git -C {repository} status").quiet().ignore_stdout().run()?)
+    };
+    let ours =
+        |_| copy("moving", "copy/src").map(|()| bench.xtask("patches rebase upstream --root copy"));
+    let git = format!("-C copy {IDENTITY} rebase upstream");
+    let theirs = |_| copy("as-commits", "copy").map(|()| bench.command("git", &git));
+    let figures = bench.compare(3, &[&ours, &theirs])?;
+    row("  patches rebase", figures[0], &[beside(figures[0], figures[1], "git rebase")]);
     Ok(())
 }
 
@@ -126,8 +156,7 @@ fn in_one_file(bench: &Bench, count: usize) -> Result<Figures> {
 
 fn commit(bench: &Bench, folder: &str) -> Result<()> {
     for step in ["init -q", "add -A", "commit -qm base"] {
-        let identity = "-c user.name=bench -c user.email=bench@example.invalid";
-        bench.time(bench.command("git", &format!("-C {folder} {identity} {step}")))?;
+        bench.time(bench.command("git", &format!("-C {folder} {IDENTITY} {step}")))?;
     }
     Ok(())
 }
