@@ -142,7 +142,8 @@ impl World {
     fn git(&mut self, arguments: &str) {
         self.story.push(format!("git {arguments}"));
         let identity = "-c user.name=test -c user.email=test@example.invalid";
-        self.s.command("git", &format!("-C src {identity} {arguments}")).run();
+        // Git may well refuse a random step.
+        _ = self.s.command("git", &format!("-C src {identity} {arguments}")).run();
         if !self.s.git("-C src ls-files --unmerged").is_empty() {
             self.s.git("-C src reset -q --hard");
         }

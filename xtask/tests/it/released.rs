@@ -1,6 +1,5 @@
 //! What earlier releases stored still opens. `samples/released` holds it. "Its" is 4c1066e's.
 
-use crate::support::modules::*;
 use crate::support::packs::*;
 use crate::support::*;
 
@@ -87,33 +86,25 @@ fn the_tuning_record_of_da760e9_keeps_its_times_and_its_failed_check() {
     );
 }
 
-/// A key holds this machine's tools, so the stored build is moved under the key that it has here.
+/// These were stored with a stand-in for gcc, and name every file from `/proc/self/cwd`. So they
+/// hold in any folder, as they are.
 #[test]
-fn its_module_cache_is_listed_and_gives_hits() {
-    let s = Sandbox::module("");
-    s.copy(sample("released/module-cache"), "old");
-    s.run("module-cache list --cache-dir old").ok().says(&["answer"]);
-    let name = s.tree("old").into_keys().find(|name| name.ends_with("record.json")).unwrap();
-    let mut old = s.json(&format!("old/{name}"));
-    assert!(name.starts_with(&format!("v1/answer-{}/", &sha256(old["key"].to_string())[..32])));
-
-    let built = camino::Utf8PathBuf::from(s.compile("src/answer.c --cflag -s").built().path);
-    let record = built.with_file_name("record.json");
-    let new = s.json(record.as_str());
-    let labels = |record: &serde_json::Value| {
-        record["key"].as_object().unwrap().keys().cloned().collect::<Vec<_>>()
-    };
-    assert!(labels(&old).iter().all(|label| labels(&new).contains(label)));
-    assert!(built.as_str().contains(&sha256(new["key"].to_string())[..32]));
-    // Of its inputs, only the source is on this machine too.
-    let files = old["inputs"]["files"].as_array_mut().unwrap();
-    files.retain(|file| file["path"].as_str().unwrap().ends_with("answer.c"));
-    s.copy(sample("released/answer.c"), "released.c");
-    files[0]["path"] = s.path("released.c").as_str().into();
-    (old["sha256"], old["loadChecked"], old["inputs"]["folders"]) =
-        (new["sha256"].clone(), true.into(), serde_json::json!([]));
-    s.write(record.as_str(), old.to_string());
-    assert!(s.compile("src/answer.c --cflag -s").built().cached);
-    s.append("released.c", "\n");
-    assert!(!s.compile("src/answer.c --cflag -s").built().cached);
+#[cfg(target_os = "linux")]
+fn the_module_caches_of_both_releases_give_hits() {
+    use crate::support::modules::Builds;
+    let python =
+        r#"{"executable":"","version":"3.11.7","suffix":".so","include":"/proc/self/cwd/include"}"#;
+    for release in ["4c1066e", "da760e9"] {
+        let s = Sandbox::new();
+        s.copy(sample("released/module-cache"), ".");
+        s.command("chmod", "+x bin/gcc").run().ok();
+        s.run(&format!("module-cache list --cache-dir {release}")).ok().says(&["1 module"]);
+        let mut compile = s.xtask(&format!(
+            "compile-module /proc/self/cwd/answer.c --no-load-check --cache-dir {release} --interpreter {python}"
+        ));
+        assert!(compile.env_clear().env("PATH", "/proc/self/cwd/bin").built().cached);
+        // The stand-in makes no module here.
+        s.append("include/value.h", "\n");
+        compile.run().fails(&["made no module"]);
+    }
 }

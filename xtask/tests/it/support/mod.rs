@@ -229,6 +229,7 @@ impl Sandbox {
         self.command(binary(), arguments)
     }
 
+    #[must_use = "a crash would pass"]
     pub fn run(&self, arguments: &str) -> Outcome {
         self.xtask(arguments).run()
     }
@@ -259,6 +260,7 @@ impl Sandbox {
 pub trait Runs {
     fn start(&mut self) -> Child;
 
+    #[must_use = "a crash would pass"]
     fn run(&mut self) -> Outcome {
         Outcome::of(self.start())
     }
@@ -293,6 +295,7 @@ impl Outcome {
             !outcome.stdout.contains(r"\\?\") && !outcome.stderr.contains(r"\\?\"),
             "a verbatim path: {outcome:?}"
         );
+        assert!(!outcome.stderr.contains("panicked at xtask"), "{outcome:?}");
         outcome
     }
 

@@ -1,1 +1,0 @@
-int PyInit_answer(void) { return 0; }

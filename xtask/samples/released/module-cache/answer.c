@@ -1,0 +1,2 @@
+#include <value.h>
+int PyInit_answer(void) { return VALUE; }
