@@ -1,5 +1,6 @@
 //! What holds for every task, for the docs, and for the layout of the crate.
 
+use std::collections::BTreeSet;
 use std::process::Stdio;
 
 use crate::support::*;
@@ -17,26 +18,24 @@ fn tasks(s: &Sandbox) -> Vec<String> {
     listed.map(|line| line.split(' ').next().unwrap().to_string()).collect()
 }
 
-fn manual() -> Vec<String> {
-    let pages =
-        ["capture", "patches", "packs", "tuning", "modules", "triton", "migrating", "installing"]
-            .map(|page| format!("docs/{page}.md"));
-    ["README.md".to_string()].iter().chain(&pages).map(|page| in_checkout(page)).collect()
-}
-
 #[test]
-fn every_task_has_an_example_takes_json_and_is_in_the_manual_with_its_flags() {
+fn every_task_has_an_example_takes_json_and_has_its_very_flags_in_its_section_of_the_manual() {
     let s = Sandbox::new();
-    let manual = manual().concat();
+    let page = in_checkout("docs/tasks.md");
+    let flags = |text: &str| -> BTreeSet<String> {
+        let words = text.split(|c: char| !c.is_alphanumeric() && c != '-');
+        let own = |word: &&str| !["--", "--help", "--json", "--root"].contains(word);
+        words.filter(|word| word.starts_with("--")).filter(own).map(String::from).collect()
+    };
     assert_eq!(tasks(&s).len(), 16);
     for task in tasks(&s) {
-        let help = s.run(&format!("{task} --help")).ok().says(&["Example", "--json"]).stdout;
-        let flags = help
-            .split(|c: char| !c.is_alphanumeric() && c != '-')
-            .filter(|word| word.starts_with("--"));
-        flags
-            .chain([&*task])
-            .for_each(|word| assert!(manual.contains(word), "the manual lacks {word} of {task}"));
+        let help = s.run(&format!("{task} -h")).ok().says(&["Example", "--json"]).stdout;
+        let options = help.lines().map(str::trim).filter(|line| line.starts_with('-'));
+        let options = Vec::from_iter(options.filter_map(|line| line.split("  ").next()));
+        let section = page.split("\n## ").find(|own| own.starts_with(&format!("{task}\n")));
+        let rows = section.expect(&task).lines().filter_map(|line| line.strip_prefix("| `-"));
+        let cells = rows.filter_map(|row| Some(format!("-{}", row.split_once(" | ")?.0)));
+        assert_eq!(flags(&options.join(" ")), flags(&String::from_iter(cells)), "{task}");
         s.run(&format!("{task} --no-such-flag")).exits(2);
     }
     s.run("--help")
@@ -55,9 +54,10 @@ fn the_manual_has_every_setting() {
     let keys: Vec<&str> =
         error.split_once("expected one of").unwrap().1.split('`').skip(1).step_by(2).collect();
     assert!(keys.len() > 20);
-    keys.iter().for_each(|key| {
-        assert!(in_checkout("docs/capture.md").contains(&format!("`{key}`")), "{key}")
-    });
+    let page = in_checkout("docs/settings.md");
+    let cells = page.lines().filter_map(|line| line.strip_prefix("| ")?.split(" | ").next());
+    let listed = String::from_iter(cells);
+    keys.iter().for_each(|key| assert!(listed.contains(&format!("`{key}`")), "{key}"));
 }
 
 #[test]
@@ -102,9 +102,12 @@ fn is_shown(shown: &str, line: &str) -> bool {
 #[cfg_attr(windows, ignore = "the manual's commands are written for a Unix shell")]
 fn the_manuals_commands_print_what_it_shows() {
     let mut count = 0;
-    for page in manual().iter().filter(|page| page.contains("```console")) {
-        let s = Sandbox::new();
-        let demo = s.run("demo --json").ok().json();
+    // The pages are followed one after another, in one folder.
+    let s = Sandbox::new();
+    let demo = s.run("demo --json").ok().json();
+    let guides = ["modules", "packs", "tuning", "capture", "patches"];
+    let guides = guides.map(|guide| in_checkout(&format!("docs/{guide}.md")));
+    for page in [in_checkout("README.md")].iter().chain(&guides) {
         let blocks = page.split("```console").skip(1).map(|rest| rest.split_once("```").unwrap().0);
         for step in blocks.collect::<String>().replace("\\\n", "").split("\n$ ").skip(1) {
             let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
@@ -134,4 +137,23 @@ fn the_manuals_commands_print_what_it_shows() {
 fn the_demo_has_the_real_capture_patch() {
     let name = "zluda-patches/9000-capture-output-kernel.patch";
     assert_eq!(in_checkout(name), in_checkout(&format!("xtask/samples/stand-in/{name}")));
+}
+
+#[test]
+fn every_link_in_the_manual_leads_somewhere() {
+    let docs =
+        sample("../../docs").read_dir_utf8().unwrap().map(|entry| entry.unwrap().into_path());
+    for page in docs.chain(["README.md", "CHANGELOG.md"].map(|name| sample("../..").join(name))) {
+        let text = fs_err::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.starts_with("https:")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let target = fs_err::read_to_string(target).unwrap().to_lowercase();
+            let mut headings = target.lines().filter_map(|line| line.split_once("# "));
+            let is_it =
+                |title: &str| title.replace(' ', "-").replace(['.', ',', '\''], "") == anchor;
+            assert!(anchor.is_empty() || headings.any(|(_, title)| is_it(title)), "{page}: {link}");
+        }
+    }
 }
