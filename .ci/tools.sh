@@ -4,7 +4,7 @@
 tools=${XTASK_CI_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/xtask-ci}
 mkdir -p "$tools"
 
-step() { printf '\n== %s\n' "$*"; }
+step() { printf '\n== %s (at %s)\n' "$*" "$(date +%T)"; }
 
 apt_install() {
     local installed
