@@ -129,14 +129,14 @@ def _binary() -> str:
     own = next(filter(None, (shutil.which("xtask", path=str(folder)) for folder in folders)), None)
     binary = os.environ.get("XTASK_BIN") or own or shutil.which("xtask")
     if binary is None:
-        raise CompileError("cannot find xtask: build it with `cargo build`, or set XTASK_BIN")
+        raise CompileError("cannot find the xtask binary: put it on PATH, or set XTASK_BIN")
     return binary
 
 
 class _Built(NamedTuple):
     path: str
-    # With --list-files, each with its digest.
-    files: dict[str, str]
+    # With --list-files, each with its digest if it was there.
+    files: dict[str, str | None]
 
 
 def _compile(arguments: list[str], stdin: bytes) -> _Built:

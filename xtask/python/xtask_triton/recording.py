@@ -9,6 +9,7 @@ folder, a search folder or the working folder. So the project may lie elsewhere 
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -36,15 +37,35 @@ class Entry(NamedTuple):
     sha256: str
     # Each root's folder. Version 1 has neither these nor files.
     roots: dict[str, str] | None = None
-    # Each a root, a path from there and a digest.
-    files: list[list[str]] | None = None
+    # For each root, the paths from there with their digests. Those that were absent have none.
+    files: dict[str, dict[str, str | None]] | None = None
 
     def comparisons(self, roots: dict[str, str]) -> dict[Path, bool]:
-        """Each of its files that is present under `roots`, and whether it is the same."""
-        paths = {Path(roots[at], name): own for at, name, own in self.files or [] if at in roots}
-        return {
-            path: _digest(path.read_bytes()) == own for path, own in paths.items() if path.is_file()
-        }
+        """Each file that a build under `roots` may find, and whether it is the recorded one."""
+        digests: dict[str, set[str | None]] = {}
+        places: dict[Path, str] = {}
+        for root, files in (self.files or {}).items():
+            for name, digest in files.items():
+                digests.setdefault(name, set()).add(digest)
+                if digest:
+                    places.update(dict.fromkeys(self._places(root, name, roots), name))
+                elif root in roots and os.path.isfile(os.path.join(roots[root], name)):
+                    places[Path(roots[root], name)] = name
+        return {path: _digest(path.read_bytes()) in digests[name] for path, name in places.items()}
+
+    def _places(self, root: str, name: str, roots: dict[str, str]) -> list[Path]:
+        def present(folders: list[str]) -> list[Path]:
+            return [Path(each, name) for each in folders if Path(each, name).is_file()]
+
+        def of_its_kind(among: dict[str, str]) -> list[str]:
+            return [folder for at, folder in among.items() if at.split()[0] == root.split()[0]]
+
+        home = present([roots[root]] if root in roots else [])
+        then, now = of_its_kind(self.roots or {}), of_its_kind(roots)
+        if root == "working":
+            # A flag may as well have named it by its full path.
+            return home or present(then)
+        return home if home and now == then else home + present(now)[:1]
 
 
 class Refusal(Exception):
@@ -52,14 +73,15 @@ class Refusal(Exception):
 
 
 def add(
-    recording: Path, request: Request, triton: str, module: bytes, files: dict[str, str]
+    recording: Path, request: Request, triton: str, module: bytes, files: dict[str, str | None]
 ) -> Path:
-    """`files` are those that the build read, each with its digest."""
+    """`files` are those that the build read, each with its digest, or looked for in vain."""
     folders, roots = _folders(request), _roots(request)
-    named = [each for path, digest in files.items() for each in _name(Path(path), digest, roots)]
-    entry = Entry(FORMAT_VERSION, SUFFIX, triton, folders, _digest(module), roots, sorted(named))
+    named = _by_root(files, roots)
+    entry = Entry(FORMAT_VERSION, SUFFIX, triton, folders, _digest(module), roots, named)
     place = _place(recording, request)
-    name = _digest(json.dumps([SUFFIX, triton, folders, roots.get("source")]).encode())[:16]
+    own = [roots.get("source"), roots["working"] if "working" in named else None]
+    name = _digest(json.dumps([SUFFIX, triton, folders, own]).encode())[:16]
     try:
         place.mkdir(parents=True, exist_ok=True)
         # The module first, so that no entry is ever without it.
@@ -164,26 +186,31 @@ def _read(folder: Path, pattern: str) -> dict[Path, Entry]:
 
 
 def _roots(request: Request) -> dict[str, str]:
-    """Of those for headers, the one that is searched first comes first."""
     libraries, headers = _folders(request)
     roots = {"source": str(request.file.parent)} if request.file else {}
     roots.update({f"headers {at}": folder for at, folder in enumerate(headers)})
     roots.update({f"libraries {at}": folder for at, folder in enumerate(libraries)})
-    return {**roots, "working folder": os.getcwd(), "elsewhere": ""}
+    with contextlib.suppress(FileNotFoundError):
+        roots["working"] = os.getcwd()
+    return {**roots, "elsewhere": ""}
 
 
-def _name(file: Path, digest: str, roots: dict[str, str]) -> list[list[str]]:
-    """From each root that holds it, and from each earlier one in which a namesake would hide it."""
-    names: list[list[str]] = []
-    earlier: list[str] = []
-    for root, folder in roots.items():
-        is_searched = root not in ("working folder", "elsewhere")
-        if folder and file.is_relative_to(folder) and (is_searched or not names):
-            name = str(file.relative_to(folder))
-            hiding = [each for each in earlier if not Path(roots[each], name).exists()]
-            names += [[each, name, digest] for each in [root, *(hiding if is_searched else [])]]
-        earlier.append(root)
-    return names or [["elsewhere", str(file), digest]]
+def _by_root(
+    files: dict[str, str | None], roots: dict[str, str]
+) -> dict[str, dict[str, str | None]]:
+    """Each file goes under the nearest search folder that holds it, if there is one."""
+
+    def rank(root: str) -> tuple[bool, int]:
+        return root not in ("working", "elsewhere"), len(roots[root])
+
+    named: dict[str, dict[str, str | None]] = {}
+    for file, digest in sorted(files.items()):
+        root = max(
+            (at for at, own in roots.items() if not own or Path(file).is_relative_to(own)), key=rank
+        )
+        name = str(Path(file).relative_to(roots[root])) if roots[root] else file
+        named.setdefault(root, {})[name] = digest
+    return named
 
 
 def _folders(request: Request) -> list[list[str]]:

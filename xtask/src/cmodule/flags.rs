@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::request::is_library_file;
+use crate::formats::c_source;
 use crate::host::{files, os, paths};
 
 const MOST_FLAGS: usize = 100_000;
@@ -26,11 +27,14 @@ const COMPILER: Grammar = Grammar {
         -fstack-protector* -fstack-clash-protection -fcf-protection* -fsanitize=* \
         -ffunction-sections -fdata-sections -funroll-* -ftree-* -finline-* -fomit-frame-pointer \
         -fasynchronous-unwind-tables -fdiagnostics-* -fcolor-diagnostics -fmessage-length=* \
-        -fmax-errors=* -ffile-prefix-map=* -fdebug-prefix-map=* -fmacro-prefix-map=* -fuse-ld=*",
-    valued: "-D -U -I -L -l -B -isystem -iquote -idirafter -include -imacros --sysroot --target -target",
+        -fmax-errors=* -ffile-prefix-map=* -fdebug-prefix-map=* -fmacro-prefix-map=* -fuse-ld=* \
+        -fexcess-precision=* -ffat-lto-objects -fuse-linker-plugin -ftls-model=* -fms-extensions \
+        -ftrivial-auto-var-init=*",
+    valued: "-D -U -I -L -l -B -isystem -iquote -idirafter -include -imacros --sysroot --target -target \
+        --param",
 };
 /// Those that a `*` above would take in, although they pass on flags of any kind.
-const PASSING_ON: [&str; 4] = ["-Wp,", "-Wa,", "-mllvm", "-include-pch"];
+const PASSING_ON: [&str; 3] = ["-Wa,", "-mllvm", "-include-pch"];
 
 const LINKER: Grammar = Grammar {
     plain: "-O* -s -S --strip-all --strip-debug --as-needed --no-as-needed --gc-sections \
@@ -38,7 +42,7 @@ const LINKER: Grammar = Grammar {
         --no-whole-archive --start-group --end-group --build-id* --hash-style=* --sort-common \
         --enable-new-dtags --disable-new-dtags",
     valued: "-L --library-path -l --library -z -rpath --rpath -soname --soname --exclude-libs \
-        --version-script --dynamic-list",
+        --version-script --dynamic-list -rpath-link --wrap",
 };
 
 /// What the understood flags tell the tools to read.
@@ -72,11 +76,16 @@ impl Flags {
         }
 
         let all = flags.words.clone();
+        if let Some(word) = all.iter().find(|word| c_source::has_assembler_input(word.as_bytes())) {
+            bail!("`{word}` has the assembler read a file, which the compiler does not report");
+        }
         let (mut words, mut compiler, mut linker) = (all.iter(), Vec::new(), Vec::new());
         while let Some(word) = words.next() {
             match word.strip_prefix("-Wl,") {
                 Some(list) => linker.extend(list.split(',')),
                 None if word == "-Xlinker" => linker.extend(words.next().map(String::as_str)),
+                None if word.starts_with("-Wp,") => compiler.extend(word.split(',').skip(1)),
+                None if word == "-Wa,--noexecstack" => {}
                 None => compiler.push(word.as_str()),
             }
         }
@@ -156,7 +165,7 @@ mod tests {
     #[test]
     fn a_flag_that_is_not_listed_is_not_understood() {
         let flags = "-MD -Wp,-MD,x -Wa,-Ix -Wl,@more -Wl,-T,x -Tx -specs=x -fplugin=x.so -fmodules \
-            -fprofile-use -include-pch -mllvm -Xclang other.c -Wl,-rpath-link,x -Wl,-plugin,x.so";
+            -fprofile-use -include-pch -mllvm -Xclang other.c -Wl,-plugin,x.so";
         flags.split_whitespace().for_each(|flag| assert!(read(flag).is_err(), "{flag}"));
     }
 }

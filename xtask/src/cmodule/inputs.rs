@@ -4,8 +4,6 @@
 //! file. Stamps spare most of the work: an unchanged file is not hashed again, and the names below an
 //! unchanged folder are not looked up again.
 
-use std::collections::BTreeMap;
-
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
@@ -51,8 +49,11 @@ pub enum Validity {
 }
 
 impl Inputs {
-    pub fn digests(&self) -> BTreeMap<Utf8PathBuf, Sha256> {
-        self.files.iter().filter_map(|file| Some((file.path.clone(), file.sha256?))).collect()
+    /// Each place where a file was looked for in vain.
+    pub fn absent(&self) -> impl Iterator<Item = Utf8PathBuf> {
+        self.folders.iter().flat_map(|folder| {
+            folder.absent.split_terminator(NAME_SEPARATOR).map(|name| folder.path.join(name))
+        })
     }
 
     pub fn check(&mut self) -> Validity {

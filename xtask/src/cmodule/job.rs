@@ -87,8 +87,6 @@ struct Built {
     sha256: Sha256,
     /// What the build depended on, or why that is not known.
     inputs: Result<Inputs>,
-    /// The files that the compiler and the linker listed.
-    listed: Vec<Utf8PathBuf>,
 }
 
 impl Job {
@@ -127,8 +125,7 @@ impl Job {
                 stale.or_else(|| Some(self.cache.explain_new_key(&source.name, &plan.key)))
             }
         };
-        let (record, listed) = self.build(&plan, &stage)?;
-        let files = self.project_files(&plan, &record, &listed)?;
+        let (record, files) = self.build(&plan, &stage)?;
         let path = plan.entry.publish(&stage, &record)?.join(file_name);
         Ok(Module { name: source.name.clone(), path, cached: false, reason, files })
     }
@@ -174,26 +171,20 @@ impl Job {
                 let _ = record.write(build);
             }
         }
-        let files = self.project_files(plan, &record, &[])?;
+        let files = self.project_files(plan, &record.inputs.unwrap_or_default())?;
         Ok(Module { name: source.name.clone(), path, cached: true, reason: None, files })
     }
 
-    fn project_files(
-        &self,
-        Plan { source, tool, .. }: &Plan<'_>,
-        record: &Record,
-        listed: &[Utf8PathBuf],
-    ) -> Result<Option<Digests>> {
-        let (Tool::Compiler(compiler), true) = (tool, self.lists_files) else { return Ok(None) };
-        let read: Result<Digests> = match &record.inputs {
-            Some(inputs) => Ok(inputs.digests()),
-            None => listed.iter().map(|file| Ok((file.clone(), files::sha256(file)?))).collect(),
+    fn project_files(&self, plan: &Plan<'_>, inputs: &Inputs) -> Result<Option<Digests>> {
+        let (Tool::Compiler(compiler), true) = (&plan.tool, self.lists_files) else {
+            return Ok(None);
         };
-        project_files::among(read?, compiler, source, &self.python).map(Some)
+        let (options, python) = (&self.options, &self.python);
+        let compilation = Compilation { compiler, options, source: plan.source, python };
+        project_files::among(inputs, &compilation).map(Some)
     }
 
-    /// Returns the build's record, and the files that its tools listed.
-    fn build(&self, plan: &Plan<'_>, stage: &Stage) -> Result<(Record, Vec<Utf8PathBuf>)> {
+    fn build(&self, plan: &Plan<'_>, stage: &Stage) -> Result<(Record, Option<Digests>)> {
         let source = plan.source;
         let work = stage.folder().join("work");
         fs_err::create_dir(&work)?;
@@ -203,25 +194,28 @@ impl Job {
             Tool::Builder(builder) => {
                 hook::run(builder, &self.options, source, &work, &module)?;
                 let sha256 = self.check(source, &module)?;
-                Built { sha256, inputs: Err(anyhow!(SILENT_BUILDER)), listed: Vec::new() }
+                Built { sha256, inputs: Err(anyhow!(SILENT_BUILDER)) }
             }
         };
         // Tracing that an interrupt cut short is no reason to warn, or to file a build.
         interrupt::check()?;
-        let inputs = match built.inputs.and_then(|inputs| source.check_unchanged().map(|()| inputs))
-        {
-            Ok(inputs) => Some(inputs),
-            Err(why) => {
-                ui::warn(format_args!(
-                    "`{}` is not cached, and will be built again: {why:#}",
-                    source.name
-                ));
-                None
-            }
+        let traced = built.inputs.and_then(|inputs| source.check_unchanged().map(|()| inputs));
+        let files = match &traced {
+            Ok(inputs) => self.project_files(plan, inputs)?,
+            Err(why) if self.lists_files => bail!(
+                "`{}` cannot be recorded, since a replay could not check it: {why:#}\nbuild it without that",
+                source.name
+            ),
+            Err(_) => None,
         };
+        if let Some(why) = traced.as_ref().err().or(plan.flags.as_ref().err()) {
+            let name = &source.name;
+            ui::warn(format_args!("`{name}` is not cached, and will be built again: {why:#}"));
+        }
+        let inputs = plan.flags.as_ref().ok().and(traced.ok());
         fs_err::remove_dir_all(&work)?;
         let was_imported = matches!(self.check, Check::Import(_));
-        Ok((Record::new(plan.key.clone(), built.sha256, was_imported, inputs), built.listed))
+        Ok((Record::new(plan.key.clone(), built.sha256, was_imported, inputs), files))
     }
 
     fn compile(
@@ -255,7 +249,9 @@ impl Job {
             );
             ensure!(!linked.is_empty(), "the linker did not list the files that it read");
             let search = search.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-            let flags = flags.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+            // With flags that are not understood, the trace still serves a recording.
+            let none = Flags::default();
+            let flags = flags.as_ref().unwrap_or(&none);
             let mut tracer = Tracer { search, flags, recorder };
             tracer.headers(&read)?;
             tracer.libraries(&linked, &self.options.libraries)?;
@@ -264,8 +260,7 @@ impl Job {
             tracer.recorder.finish()
         };
         let (inputs, sha256) = parallel::join(trace, || self.check(source, module));
-        let listed = read.into_iter().chain(linked).filter(|file| !file.starts_with(work));
-        Ok(Built { sha256: sha256?, inputs, listed: listed.collect() })
+        Ok(Built { sha256: sha256?, inputs })
     }
 
     /// Adds a remedy to what the compiler said, where we know one.

@@ -17,17 +17,24 @@ pub fn files_in(trace: &str) -> Result<BTreeSet<Utf8PathBuf>> {
     for line in BTreeSet::from_iter(trace.lines()) {
         let line = line.strip_prefix("trace: ").unwrap_or(line);
         let parts = line.split(['(', ')']).filter(|part| !part.is_empty()).map(Utf8Path::new);
-        let parts = Vec::from_iter(parts);
-        let mut named = Vec::from_iter(parts.iter().map(|part| part.to_path_buf()));
-        // The members of a thin archive are files of their own, which it names from its folder.
-        if let [archive, member] = parts[..] {
-            named.push(archive.with_file_name(member));
-        }
+        let named = match Vec::from_iter(parts)[..] {
+            // The members of a thin archive are files of their own, named from its folder or ours.
+            [archive, member] if is_thin(archive) => {
+                vec![archive.into(), archive.with_file_name(member), member.into()]
+            }
+            [archive, _] if archive.is_file() => vec![archive.into()],
+            [_, file] => vec![file.into()],
+            _ => Vec::<Utf8PathBuf>::new(),
+        };
         for file in named.into_iter().chain([line.into()]).filter(|file| file.is_file()) {
             linked.insert(paths::absolute(&file)?);
         }
     }
     Ok(linked)
+}
+
+fn is_thin(archive: &Utf8Path) -> bool {
+    files::read_start(archive, 7).is_ok_and(|start| start == b"!<thin>")
 }
 
 /// Fails if a file is a linker script that may read more than the linker reports.
@@ -47,7 +54,13 @@ pub fn check_script(file: &Utf8Path, was_traced: bool) -> Result<()> {
         let is_command = word.chars().all(|c| c.is_ascii_uppercase() || c == '_');
         // A linker that keeps quiet about scripts would do so about one that this finds.
         let is_hidden = word.starts_with("-l") && !was_traced;
-        ensure!(!is_hidden && (!is_command || PLAIN_COMMANDS.contains(&word)), unknown());
+        // Each linker has its own places in which to look for these.
+        let path = Utf8Path::new(word);
+        let is_sought = matches!(path.extension(), Some("a" | "o")) && path.is_relative();
+        ensure!(
+            !is_hidden && !is_sought && (!is_command || PLAIN_COMMANDS.contains(&word)),
+            unknown()
+        );
     }
     Ok(())
 }

@@ -1,46 +1,53 @@
-//! The *project's files* among those that a build read: all but the compiler's and Python's own,
-//! programs, and shared libraries, whose code is not in the module. A recording is checked by them.
+//! The *project's files* among a build's inputs: all but the compiler's and Python's own, programs,
+//! and shared libraries, whose code is not in the module. A recording is checked by them.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::compiler::{Compilation, Compiler};
+use super::compiler::Compilation;
+use super::inputs::Inputs;
 use super::key::SEARCH_VARIABLES;
-use super::python::Python;
-use super::request::{Options, Source};
+use super::request::{Options, Source, is_library_file};
 use super::search::SearchPaths;
 use crate::formats::digest::Sha256;
 use crate::host::files::{self, Scratch};
 use crate::host::{paths, programs};
 
-pub type Digests = BTreeMap<Utf8PathBuf, Sha256>;
+/// `None` for a place where the build looked for a file in vain.
+pub type Digests = BTreeMap<Utf8PathBuf, Option<Sha256>>;
 
-pub fn among(
-    read: Digests,
-    compiler: &Compiler,
-    source: &Source,
-    python: &Python,
-) -> Result<Digests> {
+pub fn among(inputs: &Inputs, compilation: &Compilation<'_>) -> Result<Digests> {
+    let Compilation { compiler, options, source, .. } = *compilation;
     // Without any folder of the user's, the compiler lists its own.
-    let (options, bare) = (Options::default(), Source::from_text(b"", "bare", source.language)?);
-    let compilation = Compilation { compiler, options: &options, source: &bare, python };
-    let own = SearchPaths::ask(&compilation, &Scratch::new()?.path, &SEARCH_VARIABLES)?;
-    let real = |folders: &[Utf8PathBuf]| {
-        Vec::from_iter(folders.iter().filter_map(|folder| paths::canonical(folder).ok()))
-    };
-    let (headers, libraries) = (real(&own.headers), real(&own.system_libraries));
+    let (none, empty) = (Options::default(), Source::from_text(b"", "bare", source.language)?);
+    let bare = Compilation { options: &none, source: &empty, ..*compilation };
+    let own = SearchPaths::ask(&bare, &Scratch::new()?.path, &SEARCH_VARIABLES)?;
     let is_systems = |file: &Utf8Path| {
-        headers.iter().any(|folder| file.starts_with(folder))
-            || libraries.iter().any(|folder| file.parent() == Some(folder))
+        let trees = [&own.headers, &own.ignored_headers, &own.program_folders];
+        trees.into_iter().flatten().any(|folder| file.starts_with(folder))
     };
-    let is_projects = |file: &Utf8PathBuf| {
-        source.file.as_ref() != Some(file)
-            && !paths::canonical(file).is_ok_and(|file| is_systems(&file))
-            && !programs::is_script(file)
-            && !compiler.programs.contains(file)
-            && files::read_library(file).is_err()
+    let libraries = own.system_libraries.iter().filter_map(|folder| paths::canonical(folder).ok());
+    let libraries = Vec::from_iter(libraries);
+    let is_among_libraries = |file: &Utf8Path| {
+        let folder = file.parent().and_then(|folder| paths::canonical(folder).ok());
+        folder.is_some_and(|folder| libraries.contains(&folder))
     };
-    Ok(read.into_iter().filter(|(file, _)| is_projects(file)).collect())
+
+    let read = inputs.files.iter().filter(|file| {
+        source.file.as_ref() != Some(&file.path)
+            && file.sha256.is_some()
+            && !programs::is_script(&file.path)
+            && !compiler.programs.contains(&file.path)
+            && files::read_library(&file.path).is_err()
+    });
+    // Where production keeps its driver, it has many a library that the linker looked for.
+    let absent = inputs.absent().filter(|place| {
+        let name = place.file_name().unwrap_or("");
+        !is_library_file(name) || options.libraries.iter().any(|own| name == format!("lib{own}.a"))
+    });
+    let all = read.map(|file| (file.path.clone(), file.sha256));
+    let all = all.chain(absent.map(|place| (place, None)));
+    Ok(all.filter(|(file, _)| !is_systems(file) && !is_among_libraries(file)).collect())
 }

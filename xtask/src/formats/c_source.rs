@@ -56,16 +56,15 @@ pub fn scan(text: &[u8]) -> Scan {
     scan
 }
 
-fn has_assembler_input(text: &[u8]) -> bool {
+pub fn has_assembler_input(text: &[u8]) -> bool {
     let mut starts =
         [b".inc", b".INC", b".Inc"].into_iter().flat_map(|start| memmem::find_iter(text, start));
     starts.any(|at| {
-        // In `config.include`, it is a member.
-        let follows_name = text[..at].last().is_some_and(u8::is_ascii_alphanumeric)
-            && !text[..at - 1].ends_with(b"\\");
-        let (word, _) = split_word(&text[at + 1..]);
+        let (word, rest) = split_word(&text[at + 1..]);
+        // In `config.include = 1`, it is a member.
+        let names_a_file = matches!(rest.trim_ascii_start(), [b'"' | b'\\', ..]);
         word.eq_ignore_ascii_case(b"incbin")
-            || word.eq_ignore_ascii_case(b"include") && !follows_name
+            || word.eq_ignore_ascii_case(b"include") && names_a_file
     })
 }
 

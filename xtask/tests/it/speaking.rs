@@ -66,7 +66,8 @@ fn control_characters_from_a_file_are_spelt_out() {
         }
     }
     let error =
-        s.run("merge-pack default out --choose choices.json --json").exits(1).json()["error"].clone();
+        s.run("merge-pack default out --choose choices.json --json").exits(1).json()["error"]
+            .clone();
     assert!(error.as_str().unwrap().contains(name), "JSON keeps the very name");
 }
 

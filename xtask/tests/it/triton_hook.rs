@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use serde_json::{Value, json};
+
 use crate::support::modules::*;
 use crate::support::*;
 
@@ -87,8 +89,63 @@ fn a_recording_lists_the_projects_files_and_none_of_the_systems() {
     define(&s, "inc", 1);
     app(&s, RECORD, &from_text("[], ['inc']")).run().ok();
     let entry = s.tree("recorded").into_keys().find(|name| name.ends_with(".json")).unwrap();
-    let files = serde_json::json!([["headers 0", "value.h", sha256(s.bytes("inc/value.h"))]]);
-    assert_eq!(s.json(&format!("recorded/{entry}"))["files"], files);
+    let files = s.json(&format!("recorded/{entry}"))["files"].clone();
+    let mut read = files["headers 0"].as_object().unwrap().clone();
+    read.retain(|_, digest| !digest.is_null());
+    assert_eq!(Value::from(read), json!({"value.h": sha256(s.bytes("inc/value.h"))}));
+    assert_eq!(files.as_object().unwrap().len(), 1, "{files}");
+}
+
+/// The oracle: after any change of the headers or the folders, replay refuses or equals a build.
+#[test]
+#[cfg_attr(windows, ignore = "it starts a hundred Pythons")]
+fn a_replay_is_never_another_module_than_a_build_would_give() {
+    let (mut served, mut refused) = (0, 0);
+    for seed in seeds(3) {
+        let (s, mut random) =
+            (with_builder(BUILDER.replace("module", "so").as_str()), Random(seed));
+        let source = "#include <sub/x.h>\n#if __has_include(<more.h>)\n#define MORE 100\n#else\n\
+            #define MORE 0\n#endif\nint value(void) { return ANSWER + MORE; }\n";
+        s.write("plain.c", source);
+        s.write("last/sub/x.h", "#include \"value.h\"\n");
+        define(&s, "last", 0);
+        let mut folders = ["a", "b", "c"];
+        for step in 0..8 {
+            let program = format!(
+                "import ctypes; print(ctypes.CDLL(compile_so_from_src(open('plain.c').read(), 'm', [], {:?})).value())",
+                [folders[0], folders[1], "last"]
+            );
+            if step > 0 {
+                let replayed = app(&s, REPLAY, &program).run();
+                if replayed.code == Some(0) {
+                    let built = app(&s, "XTASK_TRITON", &program).run().ok();
+                    assert_eq!(replayed.number(), built.number(), "seed {seed}, step {step}");
+                    served += 1;
+                } else {
+                    replayed.fails(&["cannot replay"]);
+                    refused += 1;
+                }
+            }
+            app(&s, RECORD, &program).run().ok();
+            let folder = ["a", "b", "c", "last/sub"][random.below(4)];
+            match random.below(6) {
+                0 => folders.swap(random.below(3), random.below(3)),
+                1 => s.write(&format!("{}/more.h", folders[0]), ""),
+                2 if s.exists(&format!("{folder}/value.h")) && folder.len() == 1 => {
+                    s.remove(&format!("{folder}/value.h"))
+                }
+                _ => define(&s, folder, step + 1),
+            }
+        }
+    }
+    assert!(served > 0 && refused > 0);
+}
+
+#[test]
+fn a_build_whose_inputs_cannot_be_seen_is_not_recorded() {
+    let s = with_builder(BUILDER);
+    s.write("inc/value.h", "// .incbin\n");
+    app(&s, RECORD, &from_text("[], ['inc']")).run().fails(&["cannot be recorded"]);
 }
 
 #[test]
