@@ -176,7 +176,7 @@ impl Environment {
 
     /// A variable as the build sees it.
     pub fn value(&self, name: &str) -> Option<String> {
-        let inherited = || env::var(name).filter(|_| !self.removed.contains(name));
+        let inherited = || if self.removed.contains(name) { None } else { env::var(name) };
         self.private.get(name).or(self.set.get(name)).cloned().or_else(inherited)
     }
 

@@ -174,7 +174,7 @@ impl Settings {
         let windows_path =
             [".tools/python/cmake/data/bin", ".tools/python/bin", "C:/Program Files/Git/usr/bin"];
         let further_path = given.path.unwrap_or_else(|| {
-            windows_path.iter().filter(|_| IS_WINDOWS).map(Into::into).collect()
+            if IS_WINDOWS { windows_path.map(Into::into).into() } else { Vec::new() }
         });
         let toolchain_path = rust.iter().chain(&mingw).map(|folder| folder.join("bin"));
         let runtime_dlls = || {

@@ -27,7 +27,7 @@ pub type KeyParts = BTreeMap<String, String>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct BuildRecord {
     version: u32,
     pub key: KeyParts,
     pub sha256: Sha256,
@@ -36,7 +36,7 @@ pub struct Record {
     pub inputs: Option<Inputs>,
 }
 
-impl Record {
+impl BuildRecord {
     pub fn new(key: KeyParts, sha256: Sha256, load_checked: bool, inputs: Option<Inputs>) -> Self {
         Self { version: FORMAT_VERSION, key, sha256, load_checked, inputs }
     }
@@ -64,7 +64,7 @@ pub struct Build {
 pub enum Lookup {
     Hit {
         build: Utf8PathBuf,
-        record: Record,
+        record: BuildRecord,
     },
     /// `reason` is why the latest build under the key does not serve, if there is one.
     Miss {
@@ -135,7 +135,7 @@ impl Cache {
         let builds = entries.iter().filter(|entry| entry.name == name).flat_map(Entry::builds);
         let Some(latest) = builds
             .max_by_key(|build| build.last_used)
-            .and_then(|build| Record::read(&build.folder))
+            .and_then(|build| BuildRecord::read(&build.folder))
         else {
             return "it is not in the cache yet".into();
         };
@@ -186,7 +186,7 @@ impl Entry {
     pub fn find(&self, file_name: &str) -> Lookup {
         let (mut reason, mut damaged) = (None, Vec::new());
         for Build { folder: build, .. } in self.builds().into_iter().take(MOST_BUILDS_TRIED) {
-            let Some(mut record) = Record::read(&build) else {
+            let Some(mut record) = BuildRecord::read(&build) else {
                 damaged.push(build);
                 continue;
             };
@@ -225,7 +225,7 @@ impl Entry {
     }
 
     /// Publishes under a name that no build has had, so a path that was handed out is never reused.
-    pub fn publish(&self, stage: &Stage, record: &Record) -> Result<Utf8PathBuf> {
+    pub fn publish(&self, stage: &Stage, record: &BuildRecord) -> Result<Utf8PathBuf> {
         record.write(stage.folder())?;
         stage.publish_as(&Sha256::of_value(&(record.sha256, crate::host::stamp::now()))?.prefix(16))
     }

@@ -79,7 +79,8 @@ impl Flags {
         if let Some(word) = all.iter().find(|word| c_source::has_assembler_input(word.as_bytes())) {
             bail!("`{word}` has the assembler read a file, which the compiler does not report");
         }
-        let (mut words, mut compiler, mut linker) = (all.iter(), Vec::new(), Vec::new());
+        let mut words = all.iter();
+        let (mut compiler, mut linker) = (Vec::new(), Vec::new());
         while let Some(word) = words.next() {
             match word.strip_prefix("-Wl,") {
                 Some(list) => linker.extend(list.split(',')),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
-use super::cache::{Cache, Entry, KeyParts, Lookup, Record};
+use super::cache::{BuildRecord, Cache, Entry, KeyParts, Lookup};
 use super::compiler::{self, Compilation, Compiled, Compiler};
 use super::flags::Flags;
 use super::inputs::Inputs;
@@ -60,7 +60,7 @@ pub enum Explain {
 }
 
 /// What the modules of one run share.
-pub struct Job {
+pub struct ModuleJob {
     pub options: Options,
     pub cache: Cache,
     pub python: Python,
@@ -73,7 +73,7 @@ pub struct Job {
 type SharedSearch = Arc<OnceLock<Result<SearchPaths>>>;
 
 /// One module's tool, and its place in the cache.
-struct Plan<'a> {
+struct ModulePlan<'a> {
     source: &'a Source,
     tool: Tool,
     key: KeyParts,
@@ -89,7 +89,7 @@ struct Built {
     inputs: Result<Inputs>,
 }
 
-impl Job {
+impl ModuleJob {
     pub fn new(options: Options, cache: Cache, python: Python, check: Check) -> Result<Self> {
         cache.check_executable()?;
         Ok(Self { options, cache, python, check, lists_files: false, searches: Mutex::default() })
@@ -136,14 +136,14 @@ impl Job {
         self.build(&plan, &self.begin(&plan.entry)?).map(drop)
     }
 
-    fn plan<'a>(&self, source: &'a Source) -> Result<Plan<'a>> {
+    fn plan<'a>(&self, source: &'a Source) -> Result<ModulePlan<'a>> {
         let tool = Tool::find(&self.options, source.language)?;
         let key = key::parts(&tool, &self.options, source, &self.python)?;
         let flags = match &tool {
             Tool::Compiler(compiler) => compiler.understood_flags(&self.options),
             Tool::Builder(_) => Err(anyhow!(SILENT_BUILDER)),
         };
-        Ok(Plan { source, tool, entry: self.cache.entry(&source.name, &key)?, key, flags })
+        Ok(ModulePlan { source, tool, entry: self.cache.entry(&source.name, &key)?, key, flags })
     }
 
     fn file_name(&self, source: &Source) -> String {
@@ -161,7 +161,12 @@ impl Job {
         })
     }
 
-    fn hit(&self, plan: &Plan<'_>, build: &Utf8Path, mut record: Record) -> Result<Module> {
+    fn hit(
+        &self,
+        plan: &ModulePlan<'_>,
+        build: &Utf8Path,
+        mut record: BuildRecord,
+    ) -> Result<Module> {
         let (source, path) = (plan.source, build.join(self.file_name(plan.source)));
         // It may have been built with a lesser check.
         if !record.load_checked {
@@ -175,7 +180,7 @@ impl Job {
         Ok(Module { name: source.name.clone(), path, cached: true, reason: None, files })
     }
 
-    fn project_files(&self, plan: &Plan<'_>, inputs: &Inputs) -> Result<Option<Digests>> {
+    fn project_files(&self, plan: &ModulePlan<'_>, inputs: &Inputs) -> Result<Option<Digests>> {
         let (Tool::Compiler(compiler), true) = (&plan.tool, self.lists_files) else {
             return Ok(None);
         };
@@ -184,7 +189,11 @@ impl Job {
         project_files::among(inputs, &compilation).map(Some)
     }
 
-    fn build(&self, plan: &Plan<'_>, stage: &Stage) -> Result<(Record, Option<Digests>)> {
+    fn build(
+        &self,
+        plan: &ModulePlan<'_>,
+        stage: &Stage,
+    ) -> Result<(BuildRecord, Option<Digests>)> {
         let source = plan.source;
         let work = stage.folder().join("work");
         fs_err::create_dir(&work)?;
@@ -215,13 +224,13 @@ impl Job {
         let inputs = plan.flags.as_ref().ok().and(traced.ok());
         fs_err::remove_dir_all(&work)?;
         let was_imported = matches!(self.check, Check::Import(_));
-        Ok((Record::new(plan.key.clone(), built.sha256, was_imported, inputs), files))
+        Ok((BuildRecord::new(plan.key.clone(), built.sha256, was_imported, inputs), files))
     }
 
     fn compile(
         &self,
         compiler: &Compiler,
-        Plan { source, flags, .. }: &Plan<'_>,
+        ModulePlan { source, flags, .. }: &ModulePlan<'_>,
         work: &Utf8Path,
         module: &Utf8Path,
     ) -> Result<Built> {

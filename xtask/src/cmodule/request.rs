@@ -119,7 +119,9 @@ impl Source {
 
     /// The file to compile: the user's own, or a copy in `work`.
     pub fn place(&self, work: &Utf8Path) -> Result<Utf8PathBuf> {
-        if let Some(file) = self.file.as_ref().filter(|_| self.in_place.is_some()) {
+        if let Some(file) = &self.file
+            && self.in_place.is_some()
+        {
             return Ok(file.clone());
         }
         let copy = work.join(format!(

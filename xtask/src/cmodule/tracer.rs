@@ -32,7 +32,9 @@ impl Tracer<'_> {
         let flags = self.flags;
         let mut pending = read.to_vec();
         let stamps: HashSet<Stamp> = read.iter().filter_map(|file| Stamp::read(file)).collect();
-        let (mut scanned, mut searched, mut found) = (HashSet::new(), HashSet::new(), Vec::new());
+        let mut scanned = HashSet::new();
+        let mut searched = HashSet::new();
+        let mut found = Vec::new();
         let mut possible_names: BTreeSet<String> =
             flags.words.iter().flat_map(|flag| c_source::possible_names(flag.as_bytes())).collect();
         // A header that a macro or a flag names is looked for first in the folder of the file that

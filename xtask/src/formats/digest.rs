@@ -6,7 +6,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::Digest;
 
@@ -106,8 +106,10 @@ impl FromStr for Fnv {
     /// Takes what the runtime takes: `0x`, upper case and unpadded digits.
     fn from_str(text: &str) -> Result<Self> {
         let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
-        let value = u64::from_str_radix(digits, 16).ok().filter(|_| is_hex(digits));
-        value.map(Self).with_context(|| format!("`{text}` is not a hash of up to 16 hex digits"))
+        match u64::from_str_radix(digits, 16) {
+            Ok(value) if is_hex(digits) => Ok(Self(value)),
+            _ => bail!("`{text}` is not a hash of up to 16 hex digits"),
+        }
     }
 }
 

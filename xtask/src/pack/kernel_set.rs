@@ -74,7 +74,8 @@ pub fn read_text(folder: &Utf8Path, name: &str) -> Result<Option<String>> {
 
 /// The kernel of an object that lies directly in a set. `._NAME.hsaco` is what macOS leaves in archives.
 pub fn kernel_of(file: &str) -> Option<&str> {
-    file.strip_suffix(EXTENSION).filter(|_| !file.starts_with('.') && !file.contains(['/', '\\']))
+    let is_plain = !file.starts_with('.') && !file.contains(['/', '\\']);
+    if is_plain { file.strip_suffix(EXTENSION) } else { None }
 }
 
 /// Each kernel's name, with its file.

@@ -10,7 +10,7 @@ use camino::Utf8PathBuf;
 
 use super::PatchName;
 use super::presence::{self, Compared};
-use super::record::{Earlier, Record};
+use super::record::{Earlier, PatchRecord};
 use super::series::Patch;
 use super::stack::{Hold, Layer, Stack, part_of};
 use super::step::{Part, Step};
@@ -54,7 +54,7 @@ pub struct Found {
 }
 
 /// Every file of the patches and of the record is in a group, and so is each of `further`.
-pub fn into_groups(patches: &[Patch], record: &Record, further: &Names) -> Result<Vec<Group>> {
+pub fn into_groups(patches: &[Patch], record: &PatchRecord, further: &Names) -> Result<Vec<Group>> {
     let wanted: Vec<Rc<Part>> = patches.iter().flat_map(|patch| patch.parts.clone()).collect();
     let listed: HashSet<&PatchName> = patches.iter().map(|patch| &patch.name).collect();
     let is_of_use =
@@ -110,7 +110,7 @@ pub fn ids<'a>(steps: impl IntoIterator<Item = &'a Rc<Step>>) -> Vec<Sha256> {
 
 impl Group {
     /// What we wrote last. A file that a new rename has brought in is taken from `otherwise`.
-    pub fn recorded_stack(&self, record: &Record, otherwise: &Tree) -> Stack {
+    pub fn recorded_stack(&self, record: &PatchRecord, otherwise: &Tree) -> Stack {
         let recorded: Names = self.recorded.iter().flat_map(|step| step.files()).cloned().collect();
         let with_others = |tree: &Tree| {
             let mut tree = part_of(tree, &recorded);
@@ -126,7 +126,7 @@ impl Group {
 
     pub fn find(
         &self,
-        record: &Record,
+        record: &PatchRecord,
         versions: &Versions,
         listed: &HashSet<&PatchName>,
     ) -> Result<Found> {

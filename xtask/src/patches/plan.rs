@@ -9,7 +9,7 @@ use super::conflict::{self, Cause, Conflict, Explanations};
 use super::disk::{self, Rewrites};
 use super::group::{Applied, Found, ids};
 use super::presence;
-use super::record::{Earlier, Record};
+use super::record::{Earlier, PatchRecord};
 use super::stack::{Hold, Layer, Stack};
 use super::step::{Part, Step};
 use super::survey::{Survey, Surveyed};
@@ -86,7 +86,7 @@ impl Plan {
     /// written first and lists them until all are in place, so the next run can finish after a kill.
     pub fn carry_out(self, survey: &Survey<'_>, rewrites: Rewrites) -> Result<()> {
         let places = survey.places;
-        let mut record = Record { unfinished: rewrites, ..self.record(survey) };
+        let mut record = PatchRecord { unfinished: rewrites, ..self.record(survey) };
         interrupt::check()?;
         if !record.unfinished.is_empty() {
             let written = record
@@ -102,11 +102,11 @@ impl Plan {
         record.write(places)
     }
 
-    fn record(self, survey: &Survey<'_>) -> Record {
+    fn record(self, survey: &Survey<'_>) -> PatchRecord {
         let old = &survey.record;
         let since = if old.parts.is_empty() { stamp::now() } else { old.since };
         let mut record =
-            Record { commit: survey.source.commit.clone(), since, ..Record::default() };
+            PatchRecord { commit: survey.source.commit.clone(), since, ..PatchRecord::default() };
         let listed: HashSet<&PatchName> = survey.patches.iter().map(|patch| &patch.name).collect();
         for (mut stack, own) in self.stacks.into_iter().zip(&survey.groups) {
             let last = own.group.recorded_stack(old, &own.versions.now);
@@ -155,7 +155,7 @@ fn worth_keeping(
 
 /// Makes the rewrites that a killed run has left.
 pub fn finish_killed_run(places: &Places) -> Result<()> {
-    let mut record = Record::read(places)?;
+    let mut record = PatchRecord::read(places)?;
     if !record.unfinished.is_empty() {
         let due = disk::still_due(&places.source, std::mem::take(&mut record.unfinished));
         disk::rewrite(&places.source, &due)?;

@@ -21,7 +21,7 @@ use crate::ui;
 const FORMAT_VERSION: u64 = 1;
 
 #[derive(Clone, Default)]
-pub struct Record {
+pub struct PatchRecord {
     /// The commit on which the series was last applied.
     pub commit: Option<String>,
     /// When patches were first applied.
@@ -81,7 +81,7 @@ fn store(places: &Places) -> Store {
     }
 }
 
-impl Record {
+impl PatchRecord {
     /// A record that is damaged counts as none.
     pub fn read(places: &Places) -> Result<Self> {
         let store = store(places);

@@ -117,8 +117,9 @@ impl Source {
     /// The commit that a commit of the source records for a repository, if it has that one.
     /// With `HEAD`, each submodule counts as it is checked out.
     pub fn commit_of(&self, repository: &Utf8Path, commit: &str) -> Result<Option<String>> {
-        let Some(outer) = self.repository_of(repository).filter(|_| commit != "HEAD") else {
-            return Ok(Some(commit.into()));
+        let outer = match self.repository_of(repository) {
+            Some(outer) if commit != "HEAD" => outer,
+            _ => return Ok(Some(commit.into())),
         };
         let (folder, name) = (self.folder.join(repository), repository.strip_prefix(outer)?);
         let recorded = self

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use camino::Utf8PathBuf;
 
 use super::group::{self, Found, Group, Versions};
-use super::record::Record;
+use super::record::PatchRecord;
 use super::series::Patch;
 use super::source::{Change, Changes, Files, Source};
 use super::stack::{Layer, differing, part_of};
@@ -18,7 +18,7 @@ pub struct Survey<'a> {
     pub places: &'a Places,
     pub source: &'a Source,
     pub patches: &'a [Patch],
-    pub record: Record,
+    pub record: PatchRecord,
     pub changes: Changes,
     pub files: Files,
     pub groups: Vec<Surveyed>,
@@ -32,7 +32,7 @@ pub struct Surveyed {
 
 impl<'a> Survey<'a> {
     pub fn take(places: &'a Places, source: &'a Source, patches: &'a [Patch]) -> Result<Self> {
-        let record = Record::read(places)?;
+        let record = PatchRecord::read(places)?;
         // LLVM's submodule takes git a second, so it is left out unless a patch touches it.
         let llvm = Series::Llvm.top();
         let parts = patches.iter().flat_map(|patch| &patch.parts).chain(&record.parts);
@@ -50,7 +50,7 @@ impl<'a> Survey<'a> {
         places: &'a Places,
         source: &'a Source,
         patches: &'a [Patch],
-        record: Record,
+        record: PatchRecord,
         changes: Changes,
         further: &Names,
     ) -> Result<Self> {
@@ -89,8 +89,9 @@ impl<'a> Survey<'a> {
 
     /// The files that HEAD does not have as the record's commit has them. If that is gone, all of them.
     fn moved_files(&self, groups: &[Group]) -> Names {
-        let Some(commit) = self.record.commit.as_ref().filter(|_| self.has_moved()) else {
-            return Names::new();
+        let commit = match &self.record.commit {
+            Some(commit) if self.has_moved() => commit,
+            _ => return Names::new(),
         };
         let names = groups.iter().flat_map(|group| group.files.clone()).collect();
         let then = git::commit(&self.source.folder, commit)

@@ -122,8 +122,8 @@ impl<'a> Weave<'a> {
         version.keep_the_overwritten(&recorded);
         let sight = |block: usize| match version.evidence(block) {
             _ if !version.choice[block] => Sight::Absent,
-            Evidence::All | Evidence::Covered => Sight::InPlace,
-            Evidence::Some | Evidence::None => Sight::Changed,
+            Sign::All | Sign::Covered => Sight::InPlace,
+            Sign::Some | Sign::None => Sight::Changed,
         };
         let blocks = self.blocks.iter().enumerate().map(|(at, block)| (block.step, sight(at)));
         Ok(Reading { distance: version.distance, blocks: blocks.collect() })
@@ -217,7 +217,7 @@ struct Version<'a> {
 
 /// What the text has of a block's new lines or, if the version lacks that block, of its old ones.
 #[derive(Clone, Copy, PartialEq)]
-enum Evidence {
+enum Sign {
     All,
     Some,
     None,
@@ -226,7 +226,7 @@ enum Evidence {
 }
 
 impl Version<'_> {
-    fn evidence(&self, block: usize) -> Evidence {
+    fn evidence(&self, block: usize) -> Sign {
         let lines = &self.reader.weave.lines;
         let maker =
             |line: &Line<'_>| if self.choice[block] { line.added_by } else { line.removed_by };
@@ -236,19 +236,15 @@ impl Version<'_> {
             let place = lines
                 .iter()
                 .position(|line| line.added_by == Some(block) || line.removed_by == Some(block));
-            return if self.has_gap_at(place.unwrap_or(0)) {
-                Evidence::All
-            } else {
-                Evidence::None
-            };
+            return if self.has_gap_at(place.unwrap_or(0)) { Sign::All } else { Sign::None };
         }
         let expected: Vec<usize> =
             own.into_iter().filter(|at| lines[*at].is_in(&self.choice)).collect();
         match expected.iter().filter(|at| self.found_at[**at].is_some()).count() {
-            _ if expected.is_empty() => Evidence::Covered,
-            0 => Evidence::None,
-            found if found == expected.len() => Evidence::All,
-            _ => Evidence::Some,
+            _ if expected.is_empty() => Sign::Covered,
+            0 => Sign::None,
+            found if found == expected.len() => Sign::All,
+            _ => Sign::Some,
         }
     }
 
@@ -274,7 +270,7 @@ impl Version<'_> {
     /// Old text is back and nothing new is left, as after `git checkout`. The record then says
     /// nothing about a line that is neither.
     fn looks_restored(&self, recorded: &[bool]) -> bool {
-        let shows = |block: &usize| matches!(self.evidence(*block), Evidence::All | Evidence::Some);
+        let shows = |block: &usize| matches!(self.evidence(*block), Sign::All | Sign::Some);
         let (new, old): (Vec<usize>, Vec<usize>) =
             (0..recorded.len()).filter(shows).partition(|block| self.choice[*block]);
         new.is_empty() && old.iter().any(|block| recorded[*block])
@@ -287,7 +283,7 @@ impl Version<'_> {
             let is_needed = || {
                 (block..blocks.len()).any(|at| self.choice[at] && blocks[at].needs.contains(&block))
             };
-            if self.choice[block] && self.evidence(block) == Evidence::None && !is_needed() {
+            if self.choice[block] && self.evidence(block) == Sign::None && !is_needed() {
                 self.choice[block] = false;
             }
         }
@@ -302,9 +298,8 @@ impl Version<'_> {
                 continue;
             }
             let mut of_hunk = (*hunk..blocks.len()).take_while(|at| blocks[*at].hunk == *hunk);
-            let is_hunk_there =
-                of_hunk.any(|at| self.choice[at] && self.evidence(at) == Evidence::All);
-            self.choice[block] = is_hunk_there || self.evidence(block) == Evidence::None;
+            let is_hunk_there = of_hunk.any(|at| self.choice[at] && self.evidence(at) == Sign::All);
+            self.choice[block] = is_hunk_there || self.evidence(block) == Sign::None;
         }
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::UsageError;
 use crate::cmodule::cache::Cache;
 use crate::cmodule::export::{self, Triton};
-use crate::cmodule::job::{Check, Explain, Job, Module};
+use crate::cmodule::job::{Check, Explain, Module, ModuleJob};
 use crate::cmodule::python::Python;
 use crate::cmodule::request::{self, Language, Options, Source};
 use crate::host::parallel;
@@ -139,7 +139,7 @@ impl CompileModule {
         } else {
             Check::Import(Duration::from_secs(self.load_timeout))
         };
-        let mut job = Job::new(self.flags.options(self.builder), cache, python, check)?;
+        let mut job = ModuleJob::new(self.flags.options(self.builder), cache, python, check)?;
         job.lists_files = self.list_files;
         let triton = self
             .triton_cache

@@ -148,7 +148,9 @@ impl Report for Packs {
             self.failed.len()
         )];
         lines.extend(self.packs.iter().map(MadePack::to_string));
-        if let Some(rate) = self.clock_rate.filter(|_| !self.need_clock.is_empty()) {
+        if let Some(rate) = self.clock_rate
+            && !self.need_clock.is_empty()
+        {
             let modules =
                 Vec::from_iter(self.need_clock.iter().map(FatbinId::to_string)).join(", ");
             lines.push(format!(

@@ -8,7 +8,7 @@ use super::capture_runtime::CaptureFlags;
 use super::compile_module::{LOAD_SECONDS, ModuleFlags};
 use crate::capture::checks;
 use crate::cmodule::cache::Cache;
-use crate::cmodule::job::{Check, Job};
+use crate::cmodule::job::{Check, ModuleJob};
 use crate::cmodule::python::Python;
 use crate::cmodule::request::{Language, Source};
 use crate::cmodule::tool::Tool;
@@ -105,8 +105,12 @@ impl Doctor {
         ));
         let cache = Cache::locate(self.modules.cache_dir.as_deref(), root)?;
         let python = Python::find(self.modules.python.as_deref(), &cache.interpreters())?;
-        let job =
-            Job::new(options, cache, python, Check::Import(Duration::from_secs(LOAD_SECONDS)))?;
+        let job = ModuleJob::new(
+            options,
+            cache,
+            python,
+            Check::Import(Duration::from_secs(LOAD_SECONDS)),
+        )?;
         let python = &job.python;
         let mut tools = vec![
             format!("Python {} ({})", python.version, python.executable),

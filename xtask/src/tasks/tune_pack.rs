@@ -5,7 +5,7 @@ use camino::Utf8PathBuf;
 
 use super::tune_report::Tuned;
 use crate::tune::command::UserCommand;
-use crate::tune::job::Job;
+use crate::tune::job::TuningJob;
 use crate::tune::report_file::ReportFile;
 
 /// Choose each module's variant from profiles, or from runs of your benchmark
@@ -74,7 +74,7 @@ impl TunePack {
         let parse = |option, texts: &[String]| -> Result<Vec<_>> {
             texts.iter().map(|text| UserCommand::parse(option, text)).collect()
         };
-        let job = Job {
+        let job = TuningJob {
             base: self.base,
             measured: self.measured.as_chunks().0.into(),
             variants: self.variant,

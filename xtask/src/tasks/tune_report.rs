@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::formats::code_object::GpuArch;
 use crate::pack::collection::ModuleId;
 use crate::tune::decision::{ModuleDecision, Reason};
-use crate::tune::job::{Job, Tuning};
+use crate::tune::job::{Tuning, TuningJob};
 use crate::tune::measurements::LeftOut;
 use crate::tune::record::FaultKind;
 use crate::tune::trials::WorkloadResult;
@@ -23,11 +23,11 @@ pub struct Tuned {
     output: Option<Utf8PathBuf>,
     pub report: Option<Utf8PathBuf>,
     #[serde(skip)]
-    job: Job,
+    job: TuningJob,
 }
 
 impl Tuned {
-    pub fn new(tuning: Tuning, job: Job) -> Self {
+    pub fn new(tuning: Tuning, job: TuningJob) -> Self {
         Self {
             tuning,
             choices_file: job.choices.clone(),
@@ -44,7 +44,10 @@ impl Tuned {
         }
         let variants = self.tuning.decision.variants.iter();
         let namesakes = variants.filter(|variant| name(&variant.pack) == name(pack));
-        name(pack).filter(|_| namesakes.count() <= 1).unwrap_or(pack.as_str())
+        match name(pack) {
+            Some(name) if namesakes.count() <= 1 => name,
+            _ => pack.as_str(),
+        }
     }
 
     /// Its id, kernels, share of the time, choice and gain.

@@ -209,8 +209,9 @@ fn decide_module(
         let alone = workloads.chunks(1).map(|one| evidence::compare(one, &[(contest, object)]));
         alone.filter_map(|ratio| ratio?.gain()).any(|gain| gain.high < 0.0)
     };
-    let candidates = times.iter().zip(&contest.variants).filter_map(|(time, (_, object))| {
-        let gain = time.gain.filter(|_| time.fault.is_none())?;
+    let sound = times.iter().zip(&contest.variants).filter(|(time, _)| time.fault.is_none());
+    let candidates = sound.filter_map(|(time, (_, object))| {
+        let gain = time.gain?;
         let wins = is_base_known && bar.is_cleared_by(gain) && !slows_a_workload((*object)?);
         Some(Candidate { pack: &time.pack, gain, wins })
     });

@@ -59,9 +59,10 @@ impl Launches {
 
     pub fn add(&mut self, order: u64, nanoseconds: f64, capacity: usize, random: &mut Random) {
         // A table of counters repeats a launch for each counter.
-        if self.last.replace((order, nanoseconds)) == self.last {
+        if self.last == Some((order, nanoseconds)) {
             return;
         }
+        self.last = Some((order, nanoseconds));
         self.count += 1;
         if self.kept.len() < capacity {
             self.kept.push((order, nanoseconds));
@@ -166,12 +167,13 @@ impl Estimate {
             squares = squares.map(|squares| squares - least * least - most * most);
         }
         let nanoseconds = sum / count;
-        let variance = squares.filter(|_| count >= FEWEST_SAMPLES as f64).map(|squares| {
-            widened(
-                (squares / nanoseconds.powi(2) - count).max(0.0) / (count * (count - 1.0)),
-                count - 1.0,
-            )
-        });
+        let variance = match squares {
+            Some(squares) if count >= FEWEST_SAMPLES as f64 => {
+                let excess = (squares / nanoseconds.powi(2) - count).max(0.0);
+                Some(widened(excess / (count * (count - 1.0)), count - 1.0))
+            }
+            _ => None,
+        };
         Self { launches, nanoseconds, variance }
     }
 

@@ -12,7 +12,7 @@ use crate::pack::choices::Choices;
 use crate::pack::collection::{Collection, ModuleId};
 use crate::pack::compatibility::Allowed;
 use crate::pack::kernel_index::KernelIndex;
-use crate::pack::merge::{self, Mode, Plan, Variants};
+use crate::pack::merge::{self, MergePlan, Mode, Variants};
 
 pub struct Field {
     pub base: Collection,
@@ -54,7 +54,7 @@ impl Field {
         self.plan(choices).map(drop)
     }
 
-    pub fn plan(&self, choices: &Choices) -> Result<Plan<'_>> {
+    pub fn plan(&self, choices: &Choices) -> Result<MergePlan<'_>> {
         merge::plan(&self.base, &self.variants, None, choices, &self.allowed)
     }
 

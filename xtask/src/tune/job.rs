@@ -17,7 +17,7 @@ use super::logs::Logs;
 use super::measurements::{LeftOut, Reader};
 use super::model::ASSUMED;
 use super::profile_file::Profile;
-use super::record::{self, Record};
+use super::record::{self, TuningRecord};
 use super::search::Search;
 use super::session::Session;
 use super::trials::Trials;
@@ -31,7 +31,7 @@ use crate::pack::merge::Mode;
 use crate::pack::output::Output;
 use crate::ui;
 
-pub struct Job {
+pub struct TuningJob {
     pub base: Utf8PathBuf,
     /// Each a pack and one profile of it.
     pub measured: Vec<[Utf8PathBuf; 2]>,
@@ -65,7 +65,7 @@ pub struct Tuning {
     pub trials: Trials,
 }
 
-impl Job {
+impl TuningJob {
     pub fn run(&self) -> Result<Tuning> {
         let folders = self.measured.iter().map(|[pack, _]| pack).chain(&self.variants);
         let mut field =
@@ -192,7 +192,7 @@ impl Job {
         if self.benchmarks.is_empty() && self.checks.is_empty() && !folder.is_dir() {
             return Ok(None);
         }
-        let record = Record::open(output, self.fresh)?;
+        let record = TuningRecord::open(output, self.fresh)?;
         let logs = Logs::begin(&folder, &record.known.cited_logs())?;
         let mut session = Session {
             field,

@@ -146,9 +146,13 @@ impl<'a> Reader<'a> {
                 ([], [kernel]) => (kernel, &mut preps),
                 _ => continue,
             };
-            let unmarked = timings.totals.or(timings.launches.estimate());
-            let unmarked = unmarked.filter(|_| served.contains(&kernel.module));
-            add(sum, kernel, timings.native.estimate().or(unmarked));
+            let time = match timings.native.estimate() {
+                None if served.contains(&kernel.module) => {
+                    timings.totals.or(timings.launches.estimate())
+                }
+                native => native,
+            };
+            add(sum, kernel, time);
             add(&mut preps, kernel, timings.native_prep.estimate());
         }
         ensure!(

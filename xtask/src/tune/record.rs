@@ -145,7 +145,7 @@ impl Knowledge {
     }
 }
 
-pub struct Record {
+pub struct TuningRecord {
     pub known: Knowledge,
     pub path: Utf8PathBuf,
     file: fs_err::File,
@@ -157,7 +157,7 @@ pub fn folder_for(output: &Utf8Path) -> Result<Utf8PathBuf> {
     Ok(format!("{}.logs", paths::resolve(output)?).into())
 }
 
-impl Record {
+impl TuningRecord {
     /// `fresh` forgets all that a further run shows again. A failed check may never come again.
     pub fn open(output: &Utf8Path, fresh: bool) -> Result<Self> {
         let folder = folder_for(output)?;

@@ -15,7 +15,7 @@ use super::evidence::{Contest, Run};
 use super::field::Field;
 use super::measurements::Reader;
 use super::profile_file::Profile;
-use super::record::{Event, FailedCheck, Fault, FaultKind, Record};
+use super::record::{Event, FailedCheck, Fault, FaultKind, TuningRecord};
 use super::suspects;
 use crate::formats::digest::Sha256;
 use crate::host::interrupt;
@@ -30,7 +30,7 @@ const MOST_CRASHES: usize = 3;
 pub struct Session<'a> {
     pub field: &'a Field,
     pub bench: Bench<'a>,
-    pub record: Record,
+    pub record: TuningRecord,
     pub reader: Reader<'a>,
     pub workloads: Vec<Workload<'a>>,
     pub checks: &'a [UserCommand],
@@ -49,7 +49,7 @@ pub struct Workload<'a> {
 }
 
 impl Workload<'_> {
-    pub fn forget_times(&mut self, record: &mut Record) -> Result<()> {
+    pub fn forget_times(&mut self, record: &mut TuningRecord) -> Result<()> {
         (self.reused, self.are_files_recorded) = (0, false);
         record.add(Event::Distrust(self.id))
     }

@@ -208,15 +208,19 @@ impl Ledger {
                         .filter(|file| entry.has_missed(unit, file)),
                 );
                 let is_kept = entry.built == unit.built || unit.is_script;
-                inputs.extend(changes.tools.iter().filter(|_| unit.uses_tools && is_kept));
+                if unit.uses_tools && is_kept {
+                    inputs.extend(&changes.tools);
+                }
             }
             // If we did not see it built, only the clock can vouch for it.
             if unit.is_fresh && entry.is_none_or(|entry| entry.built != unit.built) {
                 let is_newer = |input: &&Utf8PathBuf| {
                     Written::of(input).iter().any(|own| own.changed > unit.built)
                 };
-                let tools = now.tools.keys().filter(|_| unit.uses_tools);
-                inputs.extend(now.files.keys().filter(could_read).chain(tools).filter(is_newer));
+                inputs.extend(now.files.keys().filter(could_read).filter(is_newer));
+                if unit.uses_tools {
+                    inputs.extend(now.tools.keys().filter(is_newer));
+                }
                 if unit.is_on_disk && unit.built < self.source_since {
                     inputs.insert(0, &self.source);
                 }

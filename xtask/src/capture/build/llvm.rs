@@ -31,21 +31,21 @@ pub fn is_linked_by(run: &ScriptRun, prebuilt: &Utf8Path) -> bool {
 }
 
 /// What the build scripts showed.
-pub struct Evidence {
+pub struct LlvmUse {
     /// One of them asked for the prebuilt LLVM, or linked it.
     pub consulted: bool,
     pub linked: bool,
     pub built_by_cargo: bool,
 }
 
-pub fn evidence(build: &Build, prebuilt: Option<&Utf8Path>) -> Evidence {
+pub fn evidence(build: &Build, prebuilt: Option<&Utf8Path>) -> LlvmUse {
     let mut scripts = build.scripts.iter();
     let linked =
         prebuilt.is_some_and(|prebuilt| scripts.clone().any(|run| is_linked_by(run, prebuilt)));
     let built_by_cargo = scripts.clone().any(|run| holds_llvm(&run.out_dir));
     let asked = scripts
         .any(|run| run.instructions("rerun-if-env-changed").any(|name| name == LLVM_VARIABLE));
-    Evidence { consulted: linked || asked && !built_by_cargo, linked, built_by_cargo }
+    LlvmUse { consulted: linked || asked && !built_by_cargo, linked, built_by_cargo }
 }
 
 /// Whether a build script's output folder holds a build of LLVM, finished or not.

@@ -45,7 +45,9 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn load(&self) -> Result<()> {
-        let (sh, xtask, loaded) = (Shell::new()?, std::env::current_exe()?, &self.loaded);
+        let sh = Shell::new()?;
+        let xtask = std::env::current_exe()?;
+        let loaded = &self.loaded;
         // Windows also searches the working folder.
         let empty = files::Scratch::new()?;
         sh.change_dir(&empty.path);

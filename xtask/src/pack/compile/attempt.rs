@@ -48,7 +48,9 @@ impl Launcher {
         folder: Utf8PathBuf,
     ) -> Result<Attempt> {
         let Self { dll, library, stand_in, timeout } = self;
-        let (sh, xtask, trace) = (Shell::new()?, std::env::current_exe()?, folder.join("loads"));
+        let sh = Shell::new()?;
+        let xtask = std::env::current_exe()?;
+        let trace = folder.join("loads");
         fs_err::create_dir(&trace)?;
         let (offset, bytes) = (fatbin.offset.to_string(), fatbin.identity.bytes.to_string());
         let command =

@@ -194,7 +194,8 @@ impl<'a> Compiler<'a> {
         let Row { variant, object } = row;
         let facts =
             (&variant.zluda_version, &variant.compilation.attributes, Sha256::of(&object.bytes));
-        let clock = self.probed.compilation.clock().filter(|_| object.ptx.outline.needs_clock);
+        let clock =
+            if object.ptx.outline.needs_clock { self.probed.compilation.clock() } else { None };
         let searched = (!also_loaded.is_empty()).then_some(self.searched);
         Ok(Receipt { row: Sha256::of_value(&facts)?, clock, also_loaded, searched })
     }

@@ -195,7 +195,9 @@ fn plan<'a>(
     let mut packs = Vec::new();
     for ((variant, switches), output) in request.variants.iter().zip(outputs) {
         let mut fatbins = dll.with_ptx();
-        if let Some(launched) = launched.filter(|_| variant != DEFAULT) {
+        if let Some(launched) = launched
+            && variant != DEFAULT
+        {
             fatbins.retain(|id, _| launched.contains(id));
         }
         let set = compiler.set_folder(switches)?;

@@ -1,6 +1,6 @@
 //! Building one collection from a base and its variants.
 //!
-//! A [`Plan`] says where each module comes from, and reads no file. Carrying it out checks every
+//! A [`MergePlan`] says where each module comes from, and reads no file. Carrying it out checks every
 //! object, and writes the result.
 
 mod pack;
@@ -42,7 +42,7 @@ pub fn open_variants<'a>(
     Ok(variants)
 }
 
-pub struct Plan<'a> {
+pub struct MergePlan<'a> {
     base: &'a Collection,
     variants: &'a Variants,
     pub result: Described<'a>,
@@ -66,7 +66,7 @@ pub fn plan<'a>(
     all: Option<&Utf8Path>,
     choices: &Choices,
     allowed: &Allowed,
-) -> Result<Plan<'a>> {
+) -> Result<MergePlan<'a>> {
     let all = all.and_then(|folder| variants.get(folder));
     let (mut taken, mut lacking) = (Taken::new(), Vec::new());
     for id in base.ids() {
@@ -94,7 +94,7 @@ pub fn plan<'a>(
         Layout::Pack(manifest) => Described::Pack(pack::merged_manifest(manifest, &taken)?.into()),
         Layout::Set(set) => Described::Set(set),
     };
-    Ok(Plan { base, variants, result, taken, lacking, unlisted })
+    Ok(MergePlan { base, variants, result, taken, lacking, unlisted })
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -105,7 +105,7 @@ pub enum Mode {
     DryRun,
 }
 
-impl Plan<'_> {
+impl MergePlan<'_> {
     /// Checks every object on its way into `out`, then publishes it.
     pub fn carry_out(&self, out: &Utf8Path, other_inputs: &[&Utf8Path], mode: Mode) -> Result<()> {
         let manifest_text = match &self.result {

@@ -58,10 +58,9 @@ fn misfit(pack: &Found, header: &Header) -> Option<String> {
         return Some(format!("there is no pack `{peer}` to merge it into; compile that too"));
     }
     let theirs = read_manifest(peer).ok()?.manifest?.header;
-    let libraries = header.library.zip(theirs.library).filter(|_| pack.is_variant);
-    let other = match libraries {
+    let other = match header.library.zip(theirs.library) {
         _ if header.dll != theirs.dll => "DLL",
-        Some((own, base)) if own != base => "ZLUDA library",
+        Some((own, base)) if own != base && pack.is_variant => "ZLUDA library",
         _ => return None,
     };
     Some(format!(

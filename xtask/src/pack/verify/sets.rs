@@ -194,7 +194,7 @@ fn unserved(
 ) -> BTreeMap<String, String> {
     let hashes: Vec<BTreeMap<&str, BTreeSet<Fnv>>> = dlls.iter().map(Dll::ptx_hashes).collect();
     let mut unserved = BTreeMap::new();
-    for name in objects.keys().filter(|_| !dlls.is_empty()) {
+    for name in objects.keys() {
         let defining =
             dlls.iter().zip(&hashes).filter_map(|(dll, all)| Some((dll, all.get(&**name)?)));
         let is_listed = |own: &BTreeSet<Fnv>| {
@@ -206,7 +206,7 @@ fn unserved(
                 dll.name,
                 ui::some_of(own)
             ),
-            None if defining.count() == 0 => {
+            None if defining.count() == 0 && !dlls.is_empty() => {
                 "would not be served, since no DLL that was given has that kernel; give its DLL too, or remove it".into()
             }
             None => continue,

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use super::disk::{self, Rewrite, Rewrites};
 use super::plan::{self, Goal, Plan};
-use super::record::Record;
+use super::record::PatchRecord;
 use super::series::{self, Entry, Patch};
 use super::source::{Change, Source};
 use super::stack::part_of;
@@ -133,7 +133,7 @@ impl Rebase<'_> {
             places,
             source,
             &old.patches,
-            Record::read(places)?,
+            PatchRecord::read(places)?,
             changes,
             &Names::new(),
         )?;

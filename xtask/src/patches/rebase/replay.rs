@@ -14,7 +14,7 @@ use crate::host::git::compare::{Comparer, Merged};
 use crate::host::git::{self, switch};
 use crate::host::interrupt;
 use crate::patches::edition::{self, Diffs};
-use crate::patches::record::Record;
+use crate::patches::record::PatchRecord;
 use crate::patches::series::{self, Entry, Patch};
 use crate::patches::source::Source;
 use crate::patches::stack::{Stack, merge_trees, part_of};
@@ -66,7 +66,7 @@ impl<'a> Replay<'a> {
         patches: &'a [Patch],
         origin: &'a str,
     ) -> Result<Option<Self>> {
-        let groups = group::into_groups(patches, &Record::default(), &Names::new())?;
+        let groups = group::into_groups(patches, &PatchRecord::default(), &Names::new())?;
         let files = source
             .in_commit(origin, &groups.iter().flat_map(|group| group.files.clone()).collect())?;
         let mut stacks = Vec::new();

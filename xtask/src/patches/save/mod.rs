@@ -15,7 +15,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
 use super::plan::{Goal, Plan};
-use super::record::Record;
+use super::record::PatchRecord;
 use super::stack::differing;
 use super::status::{State, Status};
 use super::survey::Survey;
@@ -68,7 +68,7 @@ pub fn save(places: &Places, request: &Request) -> Result<Saved> {
         places,
         &source,
         &patches,
-        Record::read(places)?,
+        PatchRecord::read(places)?,
         changes,
         &selection.candidates,
     )?;
