@@ -29,7 +29,10 @@ fn every_task_has_an_example_takes_json_and_has_its_very_flags_in_its_section_of
     };
     assert_eq!(tasks(&s).len(), 16);
     for task in tasks(&s) {
-        let help = s.run(&format!("{task} -h")).ok().says(&["Example", "--json"]).stdout;
+        let mut help = s.run(&format!("{task} -h")).ok().says(&["Example", "--json"]).stdout;
+        if task == "module-cache" {
+            help += &s.run("module-cache prune -h").ok().stdout;
+        }
         let options = help.lines().map(str::trim).filter(|line| line.starts_with('-'));
         let options = Vec::from_iter(options.filter_map(|line| line.split("  ").next()));
         let section = page.split("\n## ").find(|own| own.starts_with(&format!("{task}\n")));

@@ -295,7 +295,7 @@ impl Outcome {
             !outcome.stdout.contains(r"\\?\") && !outcome.stderr.contains(r"\\?\"),
             "a verbatim path: {outcome:?}"
         );
-        assert!(!outcome.stderr.contains("panicked at xtask"), "{outcome:?}");
+        assert!(!outcome.stderr.contains("panicked at xtask/src"), "{outcome:?}");
         outcome
     }
 
