@@ -1,7 +1,7 @@
 //! The *project's files* among a build's inputs: all but the compiler's and Python's own, programs,
 //! and shared libraries, whose code is not in the module. A recording is checked by them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
@@ -13,6 +13,7 @@ use super::request::{Options, Source, is_library_file};
 use super::search::SearchPaths;
 use crate::formats::digest::Sha256;
 use crate::host::files::{self, Scratch};
+use crate::host::stamp::Stamp;
 use crate::host::{paths, programs};
 
 /// `None` for a place where the build looked for a file in vain.
@@ -24,10 +25,14 @@ pub fn among(inputs: &Inputs, compilation: &Compilation<'_>) -> Result<Digests> 
     let (none, empty) = (Options::default(), Source::from_text(b"", "bare", source.language)?);
     let bare = Compilation { options: &none, source: &empty, ..*compilation };
     let own = SearchPaths::ask(&bare, &Scratch::new()?.path, &SEARCH_VARIABLES)?;
-    let is_systems = |file: &Utf8Path| {
-        let trees = [&own.headers, &own.ignored_headers, &own.program_folders];
-        trees.into_iter().flatten().any(|folder| file.starts_with(folder))
-    };
+    let mut trees = [own.headers, own.ignored_headers, own.program_folders].concat();
+    // A header there may be a link, and gcc then lists the file that it leads to.
+    let lies_in =
+        |trees: &[Utf8PathBuf], file: &Utf8Path| trees.iter().any(|own| file.starts_with(own));
+    let of_system = inputs.files.iter().filter(|file| lies_in(&trees, &file.path));
+    let stamps = HashSet::<Stamp>::from_iter(of_system.map(|file| file.stamp));
+    let linked = inputs.files.iter().filter(|file| stamps.contains(&file.stamp));
+    trees.extend(BTreeSet::from_iter(linked.filter_map(|file| Some(file.path.parent()?.into()))));
     let libraries = own.system_libraries.iter().filter_map(|folder| paths::canonical(folder).ok());
     let libraries = Vec::from_iter(libraries);
     let is_among_libraries = |file: &Utf8Path| {
@@ -49,5 +54,5 @@ pub fn among(inputs: &Inputs, compilation: &Compilation<'_>) -> Result<Digests> 
     });
     let all = read.map(|file| (file.path.clone(), file.sha256));
     let all = all.chain(absent.map(|place| (place, None)));
-    Ok(all.filter(|(file, _)| !is_systems(file) && !is_among_libraries(file)).collect())
+    Ok(all.filter(|(file, _)| !lies_in(&trees, file) && !is_among_libraries(file)).collect())
 }
