@@ -128,7 +128,7 @@ impl<'a> Bitcode<'a> {
             .chain(self.last.iter().flat_map(|last| last.bitcode.keys()))
             .chain([&main]);
         if let Some(file) = expected.find(|file| !file.exists() || source::is_lfs_pointer(file)) {
-            return Some(format!("`{file}` is missing"));
+            return Some(format!("`{file}` is missing, or is a Git LFS pointer"));
         }
         let changed = match &self.last {
             Some(last) if last.recipe != self.now.recipe => {
