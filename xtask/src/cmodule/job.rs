@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
 use super::cache::{BuildRecord, Cache, Entry, KeyParts, Lookup};
+use super::check::Check;
 use super::compiler::{self, Compilation, Compiled, Compiler};
 use super::flags::Flags;
 use super::inputs::Inputs;
@@ -21,9 +21,8 @@ use super::tool::Tool;
 use super::tracer::Tracer;
 use super::{hook, key};
 use crate::formats::digest::Sha256;
-use crate::formats::library::Library;
 use crate::host::stage::Stage;
-use crate::host::{files, interrupt, parallel};
+use crate::host::{interrupt, parallel};
 use crate::ui;
 
 const SILENT_BUILDER: &str = "a --builder does not report what it reads";
@@ -39,17 +38,6 @@ pub struct Module {
     /// The project's files that the build read, if those were asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub files: Option<Digests>,
-}
-
-/// What a result must be, and so how a new one is checked.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Check {
-    /// Any shared library.
-    Library,
-    /// A module with its init function.
-    Init,
-    /// A module that imports in a child process, within this time.
-    Import(Duration),
 }
 
 /// Whether to work out why a module had to be built, which may take a search of the cache.
@@ -170,7 +158,7 @@ impl ModuleJob {
         let (source, path) = (plan.source, build.join(self.file_name(plan.source)));
         // It may have been built with a lesser check.
         if !record.load_checked {
-            self.check(source, &path)?;
+            self.check.apply(source, &path, &self.python)?;
             if let Check::Import(_) = self.check {
                 record.load_checked = true;
                 let _ = record.write(build);
@@ -202,7 +190,7 @@ impl ModuleJob {
             Tool::Compiler(compiler) => self.compile(compiler, plan, &work, &module)?,
             Tool::Builder(builder) => {
                 hook::run(builder, &self.options, source, &work, &module)?;
-                let sha256 = self.check(source, &module)?;
+                let sha256 = self.check.apply(source, &module, &self.python)?;
                 Built { sha256, inputs: Err(anyhow!(SILENT_BUILDER)) }
             }
         };
@@ -268,7 +256,8 @@ impl ModuleJob {
             tracer.named_files()?;
             tracer.recorder.finish()
         };
-        let (inputs, sha256) = parallel::join(trace, || self.check(source, module));
+        let (inputs, sha256) =
+            parallel::join(trace, || self.check.apply(source, module, &self.python));
         Ok(Built { sha256: sha256?, inputs })
     }
 
@@ -279,36 +268,5 @@ impl ModuleJob {
         }
         let advice = search.and_then(|search| search.advice(said, &self.options.libraries));
         anyhow!("cannot compile `{}`: {said}\n{}", source.label(), advice.unwrap_or_default())
-    }
-
-    /// Returns the module's digest.
-    fn check(&self, source: &Source, module: &Utf8Path) -> Result<Sha256> {
-        let name = &source.name;
-        let file = files::open(module)
-            .with_context(|| format!("the build of `{name}` succeeded, but made no module"))?;
-        let library = Library::parse(&object::ReadCache::new(file))
-            .with_context(|| format!("what was built for `{name}` is no module"))?;
-        let exports = library.export_names();
-        let defined: Vec<&str> = exports
-            .iter()
-            .filter_map(|export| {
-                export.strip_prefix("PyInit_").or(export.strip_prefix("PyModExport_"))
-            })
-            .collect();
-        match defined[..] {
-            _ if self.check == Check::Library || defined.contains(&name.as_str()) => {}
-            [] => bail!(
-                "`{}` exports no PyInit_{name}\ndefine it with PyMODINIT_FUNC, or pass --library if this is no Python module",
-                source.label()
-            ),
-            [other, ..] => bail!(
-                "`{}` exports no PyInit_{name}, but has PyInit_{other}\npass --name {other}, or rename the function",
-                source.label()
-            ),
-        }
-        if let Check::Import(limit) = self.check {
-            self.python.check_import(name, module, limit)?;
-        }
-        files::sha256(module)
     }
 }

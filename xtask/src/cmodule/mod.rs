@@ -7,6 +7,7 @@
 //! is a *hit*; otherwise the module is built, which is a *miss*.
 
 pub mod cache;
+pub mod check;
 mod compiler;
 pub mod export;
 mod flags;

@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use super::UsageError;
 use crate::cmodule::cache::Cache;
+use crate::cmodule::check::Check;
 use crate::cmodule::export::{self, Triton};
-use crate::cmodule::job::{Check, Explain, Module, ModuleJob};
+use crate::cmodule::job::{Explain, Module, ModuleJob};
 use crate::cmodule::python::Python;
 use crate::cmodule::request::{self, Language, Options, Source};
 use crate::host::parallel;
