@@ -95,7 +95,7 @@ fn uses_pack(session: &mut Session<'_>, at: usize, timing: Option<&Confirmation>
         command.text,
         bench::what_the_bridge_needs(&session.field.base, command)
     );
-    ensure!(timing.is_some_and(|timing| timing.confirmed), "{problem}\nnothing was changed");
+    ensure!(timing.is_none_or(|timing| timing.confirmed), "{problem}\nnothing was changed");
     ui::warn(problem);
     Ok(false)
 }
