@@ -7,7 +7,6 @@ use camino::Utf8Path;
 
 use super::python::Python;
 use super::request::Source;
-use crate::formats::digest::Sha256;
 use crate::formats::library::Library;
 use crate::host::files;
 
@@ -23,8 +22,7 @@ pub enum Check {
 }
 
 impl Check {
-    /// Returns the module's digest.
-    pub fn apply(self, source: &Source, module: &Utf8Path, python: &Python) -> Result<Sha256> {
+    pub fn apply(self, source: &Source, module: &Utf8Path, python: &Python) -> Result<()> {
         let name = &source.name;
         let file = files::open(module)
             .with_context(|| format!("the build of `{name}` succeeded, but made no module"))?;
@@ -51,6 +49,6 @@ impl Check {
         if let Self::Import(limit) = self {
             python.check_import(name, module, limit)?;
         }
-        files::sha256(module)
+        Ok(())
     }
 }

@@ -22,7 +22,7 @@ use super::tracer::Tracer;
 use super::{hook, key};
 use crate::formats::digest::Sha256;
 use crate::host::stage::Stage;
-use crate::host::{interrupt, parallel};
+use crate::host::{files, interrupt, parallel};
 use crate::ui;
 
 const SILENT_BUILDER: &str = "a --builder does not report what it reads";
@@ -190,7 +190,7 @@ impl ModuleJob {
             Tool::Compiler(compiler) => self.compile(compiler, plan, &work, &module)?,
             Tool::Builder(builder) => {
                 hook::run(builder, &self.options, source, &work, &module)?;
-                let sha256 = self.check.apply(source, &module, &self.python)?;
+                let sha256 = self.checked_digest(source, &module)?;
                 Built { sha256, inputs: Err(anyhow!(SILENT_BUILDER)) }
             }
         };
@@ -256,9 +256,13 @@ impl ModuleJob {
             tracer.named_files()?;
             tracer.recorder.finish()
         };
-        let (inputs, sha256) =
-            parallel::join(trace, || self.check.apply(source, module, &self.python));
+        let (inputs, sha256) = parallel::join(trace, || self.checked_digest(source, module));
         Ok(Built { sha256: sha256?, inputs })
+    }
+
+    fn checked_digest(&self, source: &Source, module: &Utf8Path) -> Result<Sha256> {
+        self.check.apply(source, module, &self.python)?;
+        files::sha256(module)
     }
 
     /// Adds a remedy to what the compiler said, where we know one.
