@@ -86,6 +86,12 @@ impl Field {
         chosen.unwrap_or(&self.base).digest(id)
     }
 
+    /// Every contest, with the object that its module has with these choices.
+    pub fn chosen(&self, choices: &Choices) -> Vec<(&Contest, Sha256)> {
+        let object = |contest: &Contest| self.object(choices, &contest.id).unwrap_or(contest.base);
+        self.contests.iter().map(|contest| (contest, object(contest))).collect()
+    }
+
     /// The choices that give a module another object than the base's.
     pub fn switched(&self, choices: &Choices) -> Choices {
         let mut switched = choices.clone();

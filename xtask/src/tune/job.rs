@@ -11,7 +11,7 @@ use super::bench::{self, Bench};
 use super::choices_file::{self, ChoicesFile};
 use super::command::UserCommand;
 use super::decision::{Bar, Decision};
-use super::evidence::{self, Contest, Evidence, Ratio, Run};
+use super::evidence::{self, Evidence, Ratio, Run};
 use super::field::Field;
 use super::logs::Logs;
 use super::measurements::{LeftOut, Reader};
@@ -257,8 +257,7 @@ impl TuningJob {
 /// Profiles have no final timing, but they too can show that the user's pins lose more than all else gains.
 fn refuse_if_profiled_slower(field: &Field, choices: &Choices, profiled: &[Run]) -> Result<()> {
     let evidence = [Evidence::new(profiled, ASSUMED)];
-    let object = |contest: &Contest| field.object(choices, &contest.id).unwrap_or(contest.base);
-    let mut timed = Vec::from_iter(field.contests.iter().map(|contest| (contest, object(contest))));
+    let mut timed = field.chosen(choices);
     timed.retain(|own| evidence::compare(&evidence, &[*own]).is_some());
     match evidence::compare(&evidence, &timed).and_then(Ratio::gain) {
         Some(gain) if gain.high < 0.0 => bail!(

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use super::choices_file::ChoicesFile;
 use super::confirmation::{self, Confirmation, Verdict};
 use super::decision::{self, Bar, Decision};
-use super::evidence::{Contest, MOST_RUNS, Run};
+use super::evidence::{MOST_RUNS, Run};
 use super::record::FaultKind;
 use super::schedule::Schedule;
 use super::session::Session;
@@ -144,10 +144,7 @@ impl<'a, 'f> Search<'a, 'f> {
     /// The final timing of each workload that launches a switched module.
     /// `None` if the pack has failed, and objects of it are now barred.
     fn time_result(&mut self, choices: &Choices, runs: &[Vec<Run>]) -> Result<Option<Timings>> {
-        let field = self.session.field;
-        let object = |contest: &Contest| field.object(choices, &contest.id).unwrap_or(contest.base);
-        let pack: Vec<_> =
-            field.contests.iter().map(|contest| (contest, object(contest))).collect();
+        let pack = self.session.field.chosen(choices);
         let mut timings = Vec::new();
         for (at, evidence) in decision::fit_all(runs).iter().enumerate().take(self.spent.len()) {
             let mut launched = pack.iter().filter(|(contest, _)| evidence.base_ms(contest) > 0.0);
