@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
+use memchr::memmem;
 
 use crate::capture::build::metadata::Workspace;
 use crate::capture::inputs::Inputs;
@@ -92,7 +93,7 @@ pub fn reads_variable(workspace: &Workspace, inputs: &Inputs, name: &str) -> boo
         inputs.digests.keys().filter(|file| file.extension() == Some("rs")).filter(is_built);
     files.any(|file| {
         let text = fs_err::read_to_string(file).unwrap_or_default();
-        text.contains(name)
+        memmem::find(text.as_bytes(), name.as_bytes()).is_some()
             && text.lines().any(|line| line.contains(name) && !line.trim_start().starts_with("//"))
     })
 }
