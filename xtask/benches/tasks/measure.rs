@@ -13,7 +13,10 @@ pub struct Bench {
     pub shell: Shell,
     pub folder: Utf8PathBuf,
     pub checkout: Utf8PathBuf,
+    /// As `cargo install` and the wheel build it.
     pub binary: Utf8PathBuf,
+    /// As `cargo xtask` builds it.
+    dev_binary: Utf8PathBuf,
     /// The real interpreter: a version manager's shim would slow the peers down.
     pub python: String,
     _guard: tempfile::TempDir,
@@ -45,29 +48,24 @@ impl Bench {
             .to_path_buf();
         let shell = Shell::new()?;
         shell.change_dir(&checkout);
-        // The profile that `cargo xtask` builds, not the one that `cargo bench` does.
-        let messages =
-            cmd!(shell, "cargo build --quiet --package xtask --message-format=json").read()?;
-        let binary = messages.lines().find_map(|line| {
-            Some(
-                serde_json::from_str::<serde_json::Value>(line).ok()?["executable"]
-                    .as_str()?
-                    .into(),
-            )
-        });
+        let build = |profile: &str| -> Result<Utf8PathBuf> {
+            let build = cmd!(
+                shell,
+                "cargo build --quiet --package xtask --profile {profile} --message-format=json"
+            );
+            let messages = build.read()?;
+            let mut messages = messages.lines().flat_map(serde_json::from_str::<serde_json::Value>);
+            let binary =
+                messages.find_map(|message| message["executable"].as_str().map(Into::into));
+            binary.context("cargo built no binary")
+        };
+        let (binary, dev_binary) = (build("release")?, build("dev")?);
         let python = cmd!(shell, "python3 -c 'import sys; print(sys.executable)'").read()?;
         let guard = tempfile::Builder::new().prefix("bench-").tempdir_in(checkout.join("build"))?;
         let folder = Utf8PathBuf::try_from(guard.path().join("work"))?;
         shell.change_dir(&folder);
         println!("{:52}{:>10}{:>9}  result", "work", "time", "memory");
-        Ok(Self {
-            shell,
-            folder,
-            checkout,
-            binary: binary.context("cargo built no binary")?,
-            python,
-            _guard: guard,
-        })
+        Ok(Self { shell, folder, checkout, binary, dev_binary, python, _guard: guard })
     }
 
     pub fn clear(&self) -> Result<()> {
@@ -82,6 +80,10 @@ impl Bench {
 
     pub fn xtask(&self, arguments: &str) -> Command {
         self.command(&self.binary, arguments)
+    }
+
+    pub fn dev(&self, arguments: &str) -> Command {
+        self.command(&self.dev_binary, arguments)
     }
 
     pub fn alias(&self, arguments: &str) -> Command {
@@ -176,7 +178,7 @@ pub fn first_build(bench: &Bench) -> Result<()> {
     let figures = bench.time(command)?;
     row("first `cargo xtask --help`, crates fetched", figures, &[]);
     let warm =
-        bench.compare(15, &[&|_| Ok(bench.xtask("--help")), &|_| Ok(bench.alias("--help"))])?;
+        bench.compare(15, &[&|_| Ok(bench.dev("--help")), &|_| Ok(bench.alias("--help"))])?;
     row("later `xtask --help`", warm[0], &[]);
     row("  through `cargo xtask`", warm[1], &[]);
     Ok(())

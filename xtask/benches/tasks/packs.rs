@@ -101,12 +101,16 @@ fn merge_beside_script(bench: &Bench, script: Option<&Utf8Path>, work: &str) -> 
         command.arg("set -- base/modules/*; echo $* | xargs -P $(nproc) -n $(($# / $(nproc) + 1)) openssl sha256");
         Ok(command)
     };
-    let contenders: [Contender<'_>; 4] = [&ours, &alias, &floor, &theirs];
-    let figures = bench.compare(9, &contenders[..if script.is_some() { 4 } else { 3 }])?;
-    let mut results = vec![ratio(figures[0], figures[2], "the floor", 1.25)];
-    results.extend(figures.get(3).map(|peer| beside(figures[0], *peer, "the old script")));
-    row(work, figures[0], &results);
-    row("    through `cargo xtask`", figures[1], &[]);
+    let dev = |round| Ok(bench.dev(&format!("merge-pack {}", arguments("dev", round)?)));
+    let contenders: [Contender<'_>; 5] = [&ours, &alias, &floor, &dev, &theirs];
+    let figures = bench.compare(9, &contenders[..if script.is_some() { 5 } else { 4 }])?;
+    let beside_script = |at: usize| {
+        Vec::from_iter(figures.get(4).map(|peer| beside(figures[at], *peer, "the old script")))
+    };
+    let beside_floor = vec![ratio(figures[0], figures[2], "the floor", 1.25)];
+    row(work, figures[0], &[beside_floor, beside_script(0)].concat());
+    row("    the binary of `cargo xtask`", figures[3], &beside_script(3));
+    row("    through `cargo xtask`", figures[1], &beside_script(1));
     row("    only reading and hashing, with openssl", figures[2], &[]);
     Ok(figures[0])
 }

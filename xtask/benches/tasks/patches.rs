@@ -45,7 +45,7 @@ pub fn patches(bench: &Bench) -> Result<()> {
         // Git rereads the files that are as young as its index.
         std::thread::sleep(std::time::Duration::from_secs(2));
         commit(bench, &format!("{ours}/src"))?;
-        let xtask = |action: &str| bench.xtask(&format!("patches {action} --root {ours}"));
+        let xtask = |action: &str| bench.dev(&format!("patches {action} --root {ours}"));
         let quilt = |arguments: &str| {
             let mut command = bench.command("quilt", &format!("--quiltrc - {arguments}"));
             command.current_dir(bench.folder.join(&theirs));
@@ -114,7 +114,7 @@ fn rebase(bench: &Bench, root: &str) -> Result<()> {
         Ok(cmd!(sh, "git -C {repository} status").quiet().ignore_stdout().run()?)
     };
     let ours =
-        |_| copy("moving", "copy/src").map(|()| bench.xtask("patches rebase upstream --root copy"));
+        |_| copy("moving", "copy/src").map(|()| bench.dev("patches rebase upstream --root copy"));
     let git = format!("-C copy {IDENTITY} rebase upstream");
     let theirs = |_| copy("as-commits", "copy").map(|()| bench.command("git", &git));
     let figures = bench.compare(3, &[&ours, &theirs])?;
@@ -151,7 +151,7 @@ fn in_one_file(bench: &Bench, count: usize) -> Result<Figures> {
         format!("{root}/src/f.rs"),
         lines.join("\n").replace("patch(4, 6)", "edited()") + "\n",
     )?;
-    Ok(bench.compare(11, &[&|_| Ok(bench.xtask(&format!("patches status --root {root}")))])?[0])
+    Ok(bench.compare(11, &[&|_| Ok(bench.dev(&format!("patches status --root {root}")))])?[0])
 }
 
 fn commit(bench: &Bench, folder: &str) -> Result<()> {
