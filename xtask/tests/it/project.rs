@@ -143,6 +143,30 @@ fn the_demo_has_the_real_capture_patch() {
 }
 
 #[test]
+fn a_copy_in_another_repository_is_cloned_whole_whatever_that_ignores_or_converts() {
+    let s = Sandbox::new();
+    let folders = ["xtask", "zluda-patches"];
+    for folder in folders {
+        let original = sample("../..").join(folder);
+        for file in s.tree(original.as_str()).keys().filter(|name| original.join(name).is_file()) {
+            s.write(&format!("host/{folder}/{file}"), s.bytes(original.join(file)));
+        }
+    }
+    s.write("host/xtask/python/__pycache__/litter.pyc", "");
+    s.write("host/.gitignore", "*\n!/xtask/\n!/zluda-patches/\n");
+    s.write("host/.gitattributes", "*/** text eol=crlf filter=absent\n");
+    s.git("-C host init -q");
+    s.git("-C host config filter.absent.required true");
+    s.commit("host");
+    s.git("clone -q host clone");
+    for folder in folders {
+        let mut copied = s.tree(&format!("host/{folder}"));
+        copied.retain(|name, _| !name.contains("__pycache__"));
+        assert_eq!(s.tree(&format!("clone/{folder}")), copied);
+    }
+}
+
+#[test]
 fn every_link_in_the_manual_leads_somewhere() {
     let docs =
         sample("../../docs").read_dir_utf8().unwrap().map(|entry| entry.unwrap().into_path());
