@@ -8,7 +8,7 @@ mod capture;
 mod cmodule;
 mod demo;
 mod formats;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzz"))]
 mod fuzz;
 mod host;
 mod pack;
@@ -20,7 +20,7 @@ mod ui;
 
 use std::process::ExitCode;
 
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzz")]
 pub use fuzz::exercise;
 
 /// Runs the task that the process's arguments name.
