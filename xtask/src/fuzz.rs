@@ -42,33 +42,19 @@ pub fn exercise(parser: &str, bytes: &[u8]) {
             for arm in [&text(), "\"blur\" => Some(28)"].into_iter().flat_map(str::parse) {
                 rust_source::judge(&text(), "parameter_size", &arm);
             }
-            assert_eq!(line_ends::to_lf(&line_ends::to_crlf(bytes)), bytes);
         }
         "patch" => {
             let text = patch::as_git_wrote_it(bytes).unwrap_or_default();
-            for patch in patch::commits(&text).into_iter().flat_map(patch::parse) {
-                let _ = (patch.is_cover_letter(), patch.with_changes(b""));
-                for change in patch.changes {
-                    // The record keeps a change by its text alone.
-                    assert!(patch::parse(&change.text).is_ok_and(|again| again.changes.len() == 1));
-                    let file: Vec<u8> = change
-                        .hunks()
-                        .iter()
-                        .flat_map(|hunk| hunk.all_lines())
-                        .flatten()
-                        .copied()
-                        .collect();
-                    for direction in
-                        [patch::hunk::Direction::Forward, patch::hunk::Direction::Reverse]
-                    {
-                        if let Ok(placed) = patch::hunk::apply(change.hunks(), &file, direction) {
-                            assert_eq!(
-                                patch::merge::merge(&file, &file, &placed.text),
-                                Some(placed.text)
-                            );
-                        }
-                    }
-                }
+            let commits = patch::commits(&text);
+            assert_eq!(commits.concat(), text);
+            for commit in commits {
+                let Ok(mut parsed) = patch::PatchText::parse(commit) else { continue };
+                assert_eq!(parsed.to_bytes(), commit);
+                let diff = parsed.diff.clone();
+                let _ = (patch::diff::bare_path(&diff), patch::diff::changed_lines(&diff));
+                let _ = (patch::diff::old_ids(&diff), parsed.is_cover_letter());
+                parsed.set_words(&parsed.words());
+                parsed.set_diff(diff);
             }
         }
         "names" => {

@@ -12,8 +12,8 @@ use super::inputs::{Inputs, name_from};
 use super::runtime::audit::LoadCheck;
 use super::settings::Settings;
 use crate::formats::digest::Sha256;
-use crate::host::git;
-use crate::patches::{PatchStatus, State, Status};
+use crate::host::git::repository::Id;
+use crate::patches::{PatchStatus, Status};
 
 pub const REPORT_FILE: &str = "build.json";
 pub const RUNTIME_FOLDER: &str = "runtime";
@@ -99,15 +99,9 @@ impl SourceReport {
             .digests
             .iter()
             .filter(|(path, _)| !inputs.is_of_llvm(path) && Some(*path) != settings.llvm.as_ref());
-        let as_reported = |patch: &PatchStatus| match patch.state {
-            State::Applied if patch.overwritten => {
-                PatchStatus { state: State::Edited, ..patch.clone() }
-            }
-            _ => patch.clone(),
-        };
         Ok(Self {
             source: source.clone(),
-            source_base: git::commit(source, "HEAD"),
+            source_base: inputs.floors.get(source).map(Id::to_string),
             source_working_tree: match &listed[..] {
                 _ if !is_in_git => "not a git repository".into(),
                 [] => "clean".into(),
@@ -123,7 +117,8 @@ impl SourceReport {
                 .map(|tree| name_from(source, tree))
                 .collect(),
             capture_source_sha256: inputs.digests.get(&source.join(REPLAY_FILE)).copied(),
-            patches: patches.map(|status| status.patches.iter().map(as_reported).collect()),
+            patches: patches
+                .map(|status| status.patches.iter().map(PatchStatus::as_captured).collect()),
         })
     }
 }

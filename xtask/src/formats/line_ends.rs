@@ -1,4 +1,4 @@
-//! Telling Unix line ends (LF) from those of Windows (CRLF), and converting between them.
+//! Telling Unix line ends (LF) from those of Windows (CRLF).
 
 pub fn has_crlf(bytes: &[u8]) -> bool {
     memchr::memmem::find(bytes, b"\r\n").is_some()
@@ -6,29 +6,16 @@ pub fn has_crlf(bytes: &[u8]) -> bool {
 
 /// Whether this is text in which every line ends in CRLF, so that `to_lf` can be undone exactly.
 pub fn is_all_crlf(bytes: &[u8]) -> bool {
-    is_text(bytes) && memchr::memchr_iter(b'\n', bytes).all(|at| bytes[..at].ends_with(b"\r"))
-}
-
-/// Whether this looks like text: it has a line end and no NUL.
-pub fn is_text(bytes: &[u8]) -> bool {
-    bytes.contains(&b'\n') && !bytes.contains(&0)
+    let is_text = bytes.contains(&b'\n') && !bytes.contains(&0);
+    is_text && memchr::memchr_iter(b'\n', bytes).all(|at| bytes[..at].ends_with(b"\r"))
 }
 
 pub fn to_lf(bytes: &[u8]) -> Vec<u8> {
-    replace_ends(bytes, b"\r\n", b"\n")
-}
-
-pub fn to_crlf(bytes: &[u8]) -> Vec<u8> {
-    replace_ends(bytes, b"\n", b"\r\n")
-}
-
-fn replace_ends(bytes: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
-    let mut replaced = Vec::with_capacity(bytes.len());
-    for line in bytes.split_inclusive(|byte| *byte == b'\n') {
-        match line.strip_suffix(old) {
-            Some(content) => replaced.extend(content.iter().chain(new)),
-            None => replaced.extend(line),
-        }
+    let (mut replaced, mut start) = (Vec::with_capacity(bytes.len()), 0);
+    for at in memchr::memmem::find_iter(bytes, b"\r\n") {
+        replaced.extend_from_slice(&bytes[start..at]);
+        start = at + 1;
     }
+    replaced.extend_from_slice(&bytes[start..]);
     replaced
 }

@@ -1,6 +1,6 @@
 //! Running a command with what xshell lacks: a time limit, and an end to its whole process tree.
 //!
-//! Commands are written with xshell's `cmd!` and handed to [`read`], [`output`], [`pipe`] or [`stream`].
+//! Commands are written with xshell's `cmd!` and handed to [`read`], [`output`], [`ask`] or [`stream`].
 //! A command's *process tree* is the program and everything that it starts.
 
 use std::io::{BufRead, BufReader, Read, Seek, Write};
@@ -38,6 +38,11 @@ pub enum Ending {
 impl Ending {
     pub fn succeeded(self) -> bool {
         matches!(self, Self::Exited(status) if status.success())
+    }
+
+    /// `None` if it did not end by itself.
+    pub fn code(self) -> Option<i32> {
+        if let Self::Exited(status) = self { status.code() } else { None }
     }
 }
 
@@ -178,8 +183,25 @@ pub fn read(command: impl Into<Command>) -> Result<String> {
     Ok(output.stdout.trim_end().to_string())
 }
 
-/// The bytes that a command prints when it is given `input`. It fails as [`read`] does.
-pub fn pipe(command: impl Into<Command>, input: &[u8], limit: Duration) -> Result<Vec<u8>> {
+/// What a command has printed, as bytes.
+pub struct Answer {
+    pub ending: Ending,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+    command: String,
+}
+
+impl Answer {
+    /// Its stdout. It fails as [`read`] does.
+    pub fn success(self) -> Result<Vec<u8>> {
+        let Self { ending, stdout, stderr, command } = self;
+        ensure!(ending.succeeded(), "`{command}` {ending}\n{}", stderr.trim());
+        Ok(stdout)
+    }
+}
+
+/// Runs a command that is given `input`.
+pub fn ask(command: impl Into<Command>, input: &[u8], limit: Duration) -> Result<Answer> {
     let command = command.into();
     let line = display(&command);
     let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
@@ -188,11 +210,10 @@ pub fn pipe(command: impl Into<Command>, input: &[u8], limit: Duration) -> Resul
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     let ending = supervise(command, file.into(), Pieces::AsRead, limit, &mut |stream, piece| {
         let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
-        kept.extend(piece);
+        kept.extend_from_slice(piece);
         Ok(())
     })?;
-    ensure!(ending.succeeded(), "`{line}` {ending}\n{}", String::from_utf8_lossy(&stderr).trim());
-    Ok(stdout)
+    Ok(Answer { ending, stdout, stderr: String::from_utf8_lossy(&stderr).into(), command: line })
 }
 
 /// The program and its arguments.

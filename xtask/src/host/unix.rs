@@ -1,8 +1,8 @@
 //! The system calls that differ on Unix. `windows.rs` has the same items.
 
-use std::fs::{File, Metadata, Permissions};
+use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStderr, ChildStdout, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -89,20 +89,6 @@ fn is_same_file(a: io::Result<Metadata>, b: io::Result<Metadata>) -> bool {
 /// mount, and on a file system that ignores case.
 pub fn is_same_place(a: &Utf8Path, b: &Utf8Path) -> bool {
     a == b || is_same_file(a.metadata(), b.metadata())
-}
-
-pub fn is_executable(permissions: &Permissions) -> bool {
-    permissions.mode() & 0o100 != 0
-}
-
-/// Whoever may read the file may run it, or nobody.
-pub fn with_executable(permissions: Permissions, is_wanted: bool) -> Permissions {
-    let mode = permissions.mode();
-    match (is_executable(&permissions), is_wanted) {
-        (false, true) => Permissions::from_mode(mode | (mode & 0o444) >> 2),
-        (true, false) => Permissions::from_mode(mode & !0o111),
-        _ => permissions,
-    }
 }
 
 pub fn symlink(target: &Utf8Path, link: &Utf8Path, _is_folder: bool) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! The system calls that differ on Windows. `unix.rs` has the same items.
 
-use std::fs::{File, Metadata, Permissions};
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::windows::fs::OpenOptionsExt;
 use std::process::{ChildStderr, ChildStdout, Command, ExitStatus};
@@ -121,14 +121,6 @@ pub fn change_time(file: &Utf8Path) -> Option<i64> {
 pub fn is_same_place(a: &Utf8Path, b: &Utf8Path) -> bool {
     let name = |path: &Utf8Path| path.as_str().trim_start_matches(r"\\?\").to_lowercase();
     name(a) == name(b)
-}
-
-pub fn is_executable(_permissions: &Permissions) -> bool {
-    false
-}
-
-pub fn with_executable(permissions: Permissions, _is_wanted: bool) -> Permissions {
-    permissions
 }
 
 pub fn symlink(target: &Utf8Path, link: &Utf8Path, is_folder: bool) -> io::Result<()> {

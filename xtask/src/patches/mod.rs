@@ -1,28 +1,25 @@
-//! The user's series of patches, and its state in the source.
+//! The user's series of patches, kept in the source as a commit for each. Git applies, merges and rebases.
 //!
-//! `series` reads the patches. The `survey` sorts their steps by `group` of files, and finds which of
-//! them the files hold: the `record` says what we once wrote, but only the files say what is there
-//! now. A `plan` works out the files for a goal, with the user's edits kept, and writes them.
-//! `save` and `rebase` also rewrite the series.
+//! `series` reads the patches, and `stack` makes them commits. A `source` is a `checkout` with the stack
+//! that it has and the one that it should have; `status` compares the two, and `switch` moves to either.
+//! `export` writes a stack back as patches, and `save` and `rebase` make a new stack for it.
+//! A source without git is `plain`, and has a `record` in place of refs.
 
-mod clean;
-mod conflict;
-mod disk;
-mod edition;
-mod group;
-mod plan;
-mod presence;
+mod checkout;
+mod entry;
+mod export;
+mod head;
+mod plain;
 pub mod rebase;
 mod record;
 pub mod save;
+mod selection;
 mod series;
 mod source;
 mod stack;
 mod status;
-mod step;
-mod store;
-mod survey;
-mod weave;
+mod submodules;
+mod switch;
 
 use std::fmt;
 
@@ -30,24 +27,20 @@ use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
-use crate::host::git::blobs::Tree;
+use crate::host::git::repository::{Access, Id, Repository};
 use crate::host::lock::Lock;
-use crate::host::{git, numbered, stage};
 use crate::ui;
-use conflict::Explanations;
-use disk::Rewrites;
-pub use plan::Goal;
-use plan::Plan;
-use source::{Change, Source};
+pub use export::Exported;
+use source::Source;
+use stack::Stack;
 pub use status::{PatchStatus, State, Status};
-use store::Store;
-use survey::Survey;
+use submodules::Link;
 
-/// In git's own folder, while a rebase is under way.
-const REBASE_FOLDER: &str = "xtask-rebase";
+/// The top of the last stack that we made HEAD. It stays when the patches are taken off.
+const TOP_REF: &str = "refs/xtask/top";
 
 /// The settings that concern patches.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Places {
     pub root: Utf8PathBuf,
     pub source: Utf8PathBuf,
@@ -60,7 +53,7 @@ pub struct Places {
     pub flags: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Series {
     Zluda,
@@ -68,13 +61,17 @@ pub enum Series {
 }
 
 impl Series {
-    /// Where in the source its paths start.
-    fn top(self) -> &'static Utf8Path {
-        Utf8Path::new(if self == Self::Llvm { "ext/llvm-project" } else { "" })
+    /// What stands before its paths, seen from the source's top.
+    fn prefix(self) -> &'static str {
+        if self == Self::Llvm { "ext/llvm-project/" } else { "" }
+    }
+
+    fn named(self, name: &str) -> PatchName {
+        PatchName { series: self, name: name.into() }
     }
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Serialize)]
 pub struct PatchName {
     series: Series,
     pub name: String,
@@ -87,84 +84,78 @@ impl fmt::Display for PatchName {
 }
 
 #[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Series,
+    NoPatches,
+}
+
+impl Goal {
+    pub fn action(self) -> &'static str {
+        if self == Self::Series { "apply" } else { "revert" }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
     Source,
-    /// A patch that does not fit a clean checkout is in conflict too.
+    /// A patch that does not fit a clean checkout of `base` is in conflict too.
     SourceAndCleanCheckout,
 }
 
 /// Changes nothing.
 pub fn status(places: &Places, scope: Scope) -> Result<Status> {
-    let (source, patches) = (open_source(places)?, series::read(places)?);
-    let survey = Survey::take(places, &source, &patches)?;
-    match survey.ensure_finished() {
-        Err(error) if scope == Scope::Source => ui::warn(error),
-        result => result?,
+    if scope == Scope::SourceAndCleanCheckout
+        && let Some(link) = Link::find(&places.source)?
+        && let Some(fault) = link.fault()?
+    {
+        bail!(fault);
     }
-    if let Some(other) = survey.other_base() {
-        ui::warn(other);
-    }
-    let mut plan = Plan::new(&survey, Goal::Series)?;
-    if scope == Scope::SourceAndCleanCheckout {
-        for (patch, why) in clean::try_series(&survey)?.conflicts {
-            plan.conflicts.entry(patch).or_insert(why);
+    let mut status = Status::default();
+    for source in Source::open_all(places, Access::Read)? {
+        let mut misfits = source.misfits.clone();
+        if let Some(base) = source.base.as_ref().filter(|base| *base != source.floor()) {
+            let (folder, floor) = (&source.git().folder, source.floor());
+            ui::warn(format!("the series is for commit {base}, and `{folder}` is on {floor}"));
+            if scope == Scope::SourceAndCleanCheckout && *base != source.wanted.floor {
+                let (_, mut on_base) = source.builder().build(base, &source.patches)?;
+                on_base.iter_mut().for_each(|misfit| misfit.reason.insert_str(0, "on `base`, "));
+                misfits.extend(on_base);
+            }
         }
+        status.add(&source, &misfits)?;
     }
-    Ok(Status::new(&survey, &plan))
+    Ok(status)
 }
 
-/// Brings the source to the goal, wholly or not at all. Returns the state that it had before.
-pub fn bring_to(places: &Places, goal: Goal) -> Result<Status> {
+/// Brings the source to the goal, wholly or not at all. Returns the states that the patches had before.
+pub fn bring_to(places: &Places, goal: Goal) -> Result<Vec<PatchStatus>> {
     let _lock = places.lock()?;
-    let (source, patches) = (open_source(places)?, series::read(places)?);
-    plan::finish_killed_run(places)?;
-    let survey = Survey::take(places, &source, &patches)?;
+    let sources = Source::open_all(places, Access::Write)?;
     ensure!(
-        !patches.is_empty() || !survey.record.parts.is_empty(),
+        sources.iter().any(|source| !source.patches.is_empty() || source.applied.is_some()),
         "the series in `{}` has no patch\nput *.patch files there and, if it has a file `series`, list them in it",
         places.patches
     );
-    if let Some(other) = survey.other_base() {
-        ui::warn(other);
+    let before =
+        sources.iter().flat_map(|source| status::states(source, &source.misfits)).collect();
+    switch::switch(&sources, goal)?;
+    if goal == Goal::Series
+        && let Some(link) = Link::find(&places.source)?
+    {
+        ui::warn(link.caution());
     }
-    let plan = Plan::new(&survey, goal)?;
-    if !plan.conflicts.is_empty() {
-        let what = match goal {
-            Goal::Series => "the series does not fit the source",
-            Goal::NoPatches => "the patches cannot be taken off",
-        };
-        bail!("{what}\n{}nothing was changed", listed(&plan.conflicts));
-    }
-    let before = Status::new(&survey, &plan);
-    let mut rewrites = source.rewrites(&survey.files, &plan.tree)?;
-    if goal == Goal::NoPatches {
-        rewrites.extend(restored_bitcode(&survey)?);
-    }
-    plan.carry_out(&survey, rewrites)?;
     Ok(before)
 }
 
-/// Bitcode that was built for the patches would keep git from checking out another commit.
-fn restored_bitcode(survey: &Survey<'_>) -> Result<Rewrites> {
-    let built = survey.changes.iter().filter(|(_, change)| **change == Change::Built);
-    let built = built.map(|(name, _)| name.clone()).collect();
-    let mut files = survey.source.read(&(&built - &survey.names()), &Tree::new())?;
-    files.now.retain(|name, _| files.committed.contains_key(name));
-    survey.source.rewrites(&files, &files.committed)
+pub fn export(places: &Places) -> Result<Exported> {
+    let _lock = places.lock()?;
+    export::export(&Source::open_all(places, Access::Write)?)
 }
 
-fn open_source(places: &Places) -> Result<Source> {
-    let source = Source::open(places)?;
-    if source.commit.is_some() {
-        let journal = Store::open(git::own_path(&places.source, REBASE_FOLDER)?);
-        ensure!(!journal.exists(), places.rebase_under_way());
-    }
-    Ok(source)
-}
-
-/// A line for each patch, with the further ones indented.
-fn listed(conflicts: &Explanations) -> String {
-    conflicts.iter().map(|(patch, why)| format!("{patch}: {}\n", ui::hanging(why))).collect()
+/// Upstream's commit: the one below the stack that ends in `head`, or else that itself.
+pub fn floor(git: &Repository, head: &Id, base: Option<&str>) -> Result<Id> {
+    let base = base.map(|base| git.find_commit(base)).transpose()?.flatten();
+    Ok(Stack::read(git, head, base.as_ref())?.map_or(head.clone(), |stack| stack.floor))
 }
 
 impl Places {
@@ -173,33 +164,20 @@ impl Places {
         [(Series::Zluda, &*self.patches)].into_iter().chain(llvm)
     }
 
+    /// Of the patches.
     fn folder(&self, series: Series) -> Result<&Utf8Path> {
-        self.folders()
-            .find(|(own, _)| *own == series)
-            .map(|(_, folder)| folder)
-            .context("`llvm-patches` is not set")
+        let found = self.folders().find(|(other, _)| *other == series);
+        found.map(|(_, folder)| folder).context("`llvm-patches` is not set")
     }
 
-    /// The series that takes an edit of this file.
-    fn series_of(&self, file: &Utf8Path) -> Series {
-        let is_llvms = self.llvm_patches.is_some() && file.starts_with(Series::Llvm.top());
-        if is_llvms { Series::Llvm } else { Series::Zluda }
-    }
-
-    /// Whether the `bitcode` program makes this file.
-    fn is_built(&self, file: &Utf8Path) -> bool {
-        self.rebuilds_bitcode && file.starts_with("ptx/lib") && file.extension() == Some("bc")
+    /// Where the paths of those patches start.
+    fn repository(&self, series: Series) -> Utf8PathBuf {
+        self.source.iter().chain(Utf8Path::new(series.prefix())).collect()
     }
 
     /// A command for a message, in backquotes.
     fn command(&self, action: &str) -> String {
         format!("`cargo xtask patches {action}{}`", self.flags)
-    }
-
-    fn rebase_under_way(&self) -> String {
-        let [go_on, give_up] =
-            ["rebase --continue", "rebase --abort"].map(|action| self.command(action));
-        format!("a rebase is under way: finish it with {go_on}, or give it up with {give_up}")
     }
 
     pub fn check_folders(&self) -> Result<()> {
@@ -215,24 +193,6 @@ impl Places {
                 "there is no folder of patches at `{folder}`\nmake it, or set `{key}` in xtask.toml to yours"
             );
         }
-        Ok(())
-    }
-
-    /// Keeps files that are about to be overwritten, and says where.
-    fn set_aside(&self, what: &str, files: &Tree) -> Result<()> {
-        if files.is_empty() {
-            return Ok(());
-        }
-        let parent = match self.source.join(".git").exists() {
-            true => git::own_path(&self.source, "xtask-set-aside")?,
-            false => self.root.join("build/xtask-set-aside"),
-        };
-        fs_err::create_dir_all(&parent)?;
-        let folder = numbered::create(&parent, "")?;
-        files
-            .iter()
-            .try_for_each(|(name, file)| stage::write_file(&folder.join(name), &file.bytes))?;
-        ui::note(format_args!("{what} are kept in `{folder}`"));
         Ok(())
     }
 

@@ -1,171 +1,186 @@
-//! The *record* of what we once wrote: each part that we applied, and each touched file without and
-//! with the parts. It lies in the source's `.git` or, where there is none, in `build/`.
+//! The *record* of what we wrote: each touched file without and with the patches.
+//!
+//! A plain source has no refs, so it keeps one in `build/`. A repository reads one only until it has a
+//! stack: that is how the work of a release that made no commits is taken over.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::collections::{BTreeMap, HashSet};
 
-use anyhow::{Context, Result};
-use camino::Utf8PathBuf;
+use anyhow::{Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
-use super::disk::Rewrites;
-use super::step::{self, Part};
-use super::store::{Store, StoredFile, StoredRewrites};
-use super::{PatchName, Places};
+use super::checkout::Checkout;
+use super::series::{self, LARGEST_FILE};
+use super::stack::{Mark, Stack};
+use super::{Places, Series};
 use crate::formats::digest::Sha256;
-use crate::formats::patch;
-use crate::host::git::blobs::Tree;
-use crate::host::paths;
+use crate::host::git::repository::{Id, Paths};
+use crate::host::git::trees::Stored;
+use crate::host::{files, paths, stage, stamp};
 use crate::ui;
 
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 2;
+const INDEX: &str = "record.json";
+/// It is written once, with the folder.
+const IGNORE_FILE: &str = ".gitignore";
 
-#[derive(Clone, Default)]
-pub struct PatchRecord {
-    /// The commit on which the series was last applied.
-    pub commit: Option<String>,
-    /// When patches were first applied.
-    pub since: i64,
-    pub parts: Vec<Rc<Part>>,
-    pub base: Tree,
-    pub patched: Tree,
-    pub earlier: Vec<Earlier>,
-    /// The files that a run was about to write. If they are still listed, it was killed.
-    pub unfinished: Rewrites,
-}
-
-/// What one group had at some earlier time. Git may bring that back from a stash, or have it in a commit.
-#[derive(Clone)]
-pub struct Earlier {
-    pub parts: Vec<Rc<Part>>,
-    pub base: Tree,
-}
+/// The digest that names a content's file, and whether it is executable. `None` stands for no file.
+type Version = Option<(Sha256, bool)>;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct Index {
     version: u64,
-    commit: Option<String>,
-    since: i64,
-    steps: Vec<StoredPart>,
-    /// Each file's base and patched version.
-    files: BTreeMap<Utf8PathBuf, [StoredFile; 2]>,
-    #[serde(default)]
-    earlier: Vec<StoredEarlier>,
-    unfinished: StoredRewrites,
+    /// Version 1 has a step for each file of a patch, and both series in one record.
+    steps: Vec<Step>,
+    files: BTreeMap<String, [Version; 2]>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredEarlier {
-    steps: Vec<StoredPart>,
-    base: BTreeMap<Utf8PathBuf, StoredFile>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredPart {
-    #[serde(flatten)]
-    patch: PatchName,
+struct Step {
+    series: Series,
+    name: String,
     sha256: Sha256,
-    files: [Option<Utf8PathBuf>; 2],
-    text: Sha256,
+    diff: Option<String>,
 }
 
-fn store(places: &Places) -> Store {
-    let from_root = paths::with_slashes(&paths::relative(&places.source, &places.root));
-    let name = format!("xtask-patches-{}", Sha256::of(from_root).prefix(8));
-    let in_build = Store::open(places.root.join("build").join(name));
-    let git = places.source.join(".git");
-    if git.is_dir() && !in_build.exists() {
-        Store::open(git.join("xtask-patches"))
-    } else {
-        in_build
+/// One series' part of a record.
+pub struct Record {
+    folder: Utf8PathBuf,
+    marks: Vec<Mark>,
+    files: BTreeMap<String, [Version; 2]>,
+}
+
+/// The files on disk, without and with the recorded patches.
+pub struct Recalled {
+    pub before: Id,
+    pub after: Id,
+    pub marks: Vec<Mark>,
+}
+
+fn folder_for(places: &Places, series: Series) -> Utf8PathBuf {
+    let from_root = paths::with_slashes(&paths::relative(&places.repository(series), &places.root));
+    places.root.join(format!("build/xtask-patches-{}", Sha256::of(from_root).prefix(8)))
+}
+
+impl Record {
+    /// One that is damaged counts as none.
+    pub fn read(checkout: &Checkout<'_>) -> Result<Option<Self>> {
+        let Checkout { places, series, .. } = *checkout;
+        let candidates = [
+            (folder_for(places, series), ""),
+            (folder_for(places, Series::Zluda), series.prefix()),
+            (places.source.join(".git/xtask-patches"), series.prefix()),
+        ];
+        let found = candidates.into_iter().find(|(folder, _)| folder.join(INDEX).exists());
+        let Some((folder, prefix)) = found else { return Ok(None) };
+        let json: serde_json::Value =
+            files::read_json(&folder.join(INDEX), LARGEST_FILE).unwrap_or_default();
+        let version = json["version"].as_u64().unwrap_or(FORMAT_VERSION);
+        ensure!(
+            version <= FORMAT_VERSION,
+            "the record `{folder}` has version {version}, and this xtask reads up to version {FORMAT_VERSION}\nupdate xtask"
+        );
+        let Some(index) =
+            serde_json::from_value(json).ok().filter(|index| is_whole(index, &folder))
+        else {
+            ui::warn(format!("the record `{folder}` is damaged, so only the files tell the state"));
+            return Ok(None);
+        };
+
+        let mut names = HashSet::new();
+        let steps = index.steps.into_iter().filter(|step| step.series == series);
+        let marks = steps.filter(|step| names.insert(step.name.clone())).map(|step| Mark {
+            name: step.name,
+            sha256: step.sha256,
+            diff_digest: step.diff.unwrap_or(Mark::UNKNOWN.into()),
+        });
+        let files = index.files.into_iter().filter_map(|(path, versions)| {
+            let path = paths::with_slashes(Utf8Path::new(&path)).strip_prefix(prefix)?.to_string();
+            (!checkout.is_foreign(&path)).then_some((path, versions))
+        });
+        Ok(Some(Self { marks: marks.collect(), files: files.collect(), folder }))
+    }
+
+    pub fn paths(&self) -> Paths {
+        self.files.keys().cloned().collect()
+    }
+
+    /// A file that is nearer to what it was before has lost its patches, and is taken as it is. But other
+    /// lines at their very place are an edit of them.
+    pub fn recall(&self, checkout: &Checkout<'_>, disk: &Id) -> Result<Recalled> {
+        let git = &checkout.git;
+        let tree_with = |paths: &Paths, side: usize| {
+            let stored = |path: &String| {
+                let (digest, is_executable) = self.files[path][side]?;
+                Some(Stored { content: self.folder.join(digest.to_string()), is_executable })
+            };
+            git.with_files(disk, &Vec::from_iter(paths.iter().map(|path| (&**path, stored(path)))))
+        };
+        let mut paths = self.paths();
+        let (before, after) = (tree_with(&paths, 0)?, tree_with(&paths, 1)?);
+        let (from_before, from_after) =
+            (git.distances(&before, disk)?, git.distances(&after, disk)?);
+        let overwritten = git.merge(&git.root_commit(&before)?, &after, disk)?.conflicts;
+        paths.retain(|path| {
+            from_after.get(path) <= from_before.get(path) || overwritten.contains(path)
+        });
+        let mut marks = self.marks.clone();
+        if paths.len() == self.files.len() {
+            return Ok(Recalled { before, after, marks });
+        }
+        marks.iter_mut().for_each(|mark| mark.diff_digest = Mark::PARTLY.into());
+        Ok(Recalled { before: tree_with(&paths, 0)?, after: tree_with(&paths, 1)?, marks })
     }
 }
 
-impl PatchRecord {
-    /// A record that is damaged counts as none.
-    pub fn read(places: &Places) -> Result<Self> {
-        let store = store(places);
-        if !store.exists() {
-            return Ok(Self::default());
-        }
-        let stored = serde_json::from_value(store.read_index(FORMAT_VERSION)?);
-        let read = stored.map_err(Into::into).and_then(|stored| Self::load(stored, &store));
-        Ok(read.unwrap_or_else(|error| {
-            ui::warn(format!(
-                "the record `{}` is damaged, so only the files tell the state: {error:#}",
-                store.folder
-            ));
-            Self::default()
-        }))
-    }
+fn is_whole(index: &Index, folder: &Utf8Path) -> bool {
+    let is_there = |(digest, _): &(Sha256, bool)| {
+        files::sha256(&folder.join(digest.to_string())).is_ok_and(|found| found == *digest)
+    };
+    let mut files = index.files.iter();
+    files.all(|(path, versions)| series::is_inside(path) && versions.iter().flatten().all(is_there))
+}
 
-    fn load(stored: Stored, store: &Store) -> Result<Self> {
-        let part = |StoredPart { patch, sha256, files, text }| -> Result<Rc<Part>> {
-            let change =
-                patch::parse(&store.get(text)?)?.changes.pop().context("a step is empty")?;
-            Ok(Rc::new(Part::new(patch, sha256, files, change)?))
-        };
-        let parts = |stored: Vec<StoredPart>| stored.into_iter().map(part).collect::<Result<_>>();
-        let mut record = Self {
-            commit: stored.commit,
-            since: stored.since,
-            parts: parts(stored.steps)?,
-            ..Self::default()
-        };
-        for StoredEarlier { steps, base } in stored.earlier {
-            record.earlier.push(Earlier { parts: parts(steps)?, base: store.get_tree(base)? });
-        }
-        for (name, [base, patched]) in stored.files {
-            record.base.extend(store.get_file(base)?.map(|file| (name.clone(), file)));
-            record.patched.extend(store.get_file(patched)?.map(|file| (name, file)));
-        }
-        stored.unfinished.keys().try_for_each(|name| step::check_inside(name))?;
-        record.unfinished = store.get_rewrites(&stored.unfinished)?;
-        Ok(record)
+/// Records the files that a stack changes, and those in `also`. With none, there is no record.
+pub fn write(checkout: &Checkout<'_>, stack: &Stack, also: &Paths) -> Result<()> {
+    let (git, folder) = (&checkout.git, folder_for(checkout.places, checkout.series));
+    let paths = also | &git.differing_files(&stack.start.tree, &stack.top().tree)?;
+    if paths.is_empty() {
+        let _ = std::fs::remove_file(folder.join(INDEX));
+        let _ = std::fs::remove_dir_all(folder);
+        return Ok(());
     }
-
-    pub fn write(&self, places: &Places) -> Result<()> {
-        let mut store = store(places);
-        if self.parts.is_empty() && self.earlier.is_empty() && self.unfinished.is_empty() {
-            return store.remove();
-        }
-        store.put_as(".gitignore".into(), b"*\n")?;
-        let mut stored = Stored {
-            version: FORMAT_VERSION,
-            commit: self.commit.clone(),
-            since: self.since,
-            steps: put_parts(&mut store, &self.parts)?,
-            earlier: Vec::new(),
-            files: BTreeMap::new(),
-            unfinished: store.put_rewrites(&self.unfinished)?,
-        };
-        for Earlier { parts, base } in &self.earlier {
-            stored.earlier.push(StoredEarlier {
-                steps: put_parts(&mut store, parts)?,
-                base: store.put_tree(base)?,
-            });
-        }
-        for name in self.parts.iter().flat_map(|part| part.files()) {
-            if !stored.files.contains_key(name) {
-                let versions =
-                    [store.put_file(self.base.get(name))?, store.put_file(self.patched.get(name))?];
-                stored.files.insert(name.clone(), versions);
+    if !folder.join(IGNORE_FILE).exists() {
+        stage::write_file(&folder.join(IGNORE_FILE), b"*\n")?;
+    }
+    let mut files = BTreeMap::from_iter(paths.into_iter().map(|path| (path, [None; 2])));
+    let mut kept = HashSet::from([INDEX, IGNORE_FILE].map(String::from));
+    for (side, commit) in [&stack.start, stack.top()].into_iter().enumerate() {
+        for (path, Stored { content, is_executable }) in git.files(&commit.tree)? {
+            let Some(versions) = files.get_mut(&path) else { continue };
+            let digest = Sha256::of(&content);
+            versions[side] = Some((digest, is_executable));
+            if kept.insert(digest.to_string()) {
+                stage::write_file(&folder.join(digest.to_string()), &content)?;
             }
         }
-        store.write_index(&stored)?;
-        store.prune()
     }
+    let steps = stack.marks().map(|Mark { name, sha256, diff_digest }| Step {
+        series: checkout.series,
+        name,
+        sha256,
+        diff: Some(diff_digest),
+    });
+    // Contents go first and the index last, so a kill leaves the old state or the new one.
+    let index = Index { version: FORMAT_VERSION, steps: steps.collect(), files };
+    stage::write_json(&folder.join(INDEX), &index)?;
+    for entry in files::list(&folder)?.iter().filter(|entry| !kept.contains(&entry.name)) {
+        let _ = std::fs::remove_file(&entry.path);
+    }
+    Ok(())
 }
 
-fn put_parts(store: &mut Store, parts: &[Rc<Part>]) -> Result<Vec<StoredPart>> {
-    let put = |part: &Rc<Part>| {
-        let (patch, files) = (part.patch.clone(), [part.old.clone(), part.new.clone()]);
-        Ok(StoredPart {
-            patch,
-            sha256: part.patch_sha256,
-            files,
-            text: store.put(&part.change.text)?,
-        })
-    };
-    parts.iter().map(put).collect()
+/// When patches were first applied to a plain source, or 0 if none are.
+pub fn since(checkout: &Checkout<'_>) -> i64 {
+    stamp::modified(&folder_for(checkout.places, checkout.series).join(IGNORE_FILE))
 }

@@ -1,322 +1,320 @@
-//! The source as git sees it, submodules included: its commit, its files, and which have changed.
+//! A *source*: a checkout and its series, with the stack that it has and the one that it should have.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
+use anyhow::{Context, Result, bail, ensure};
 
-use anyhow::{Result, ensure};
-use camino::{Utf8Path, Utf8PathBuf};
-use xshell::cmd;
+use super::checkout::Checkout;
+use super::record::{Recalled, Record};
+use super::series::{self, LIST_FILE, Patch};
+use super::stack::{self, Builder, Misfit, Stack};
+use super::{Places, Series, TOP_REF, plain};
+use crate::host::files;
+use crate::host::git::repository::{Access, Commit, Id, Paths, Repository};
+use crate::ui;
 
-use super::disk::{self, Rewrite, Rewrites};
-use super::stack::{differing, part_of};
-use super::{Places, Series};
-use crate::formats::line_ends;
-use crate::host::git::blobs::{Blobs, File, Names, Tree};
-use crate::host::{files, git, os, paths};
-
-pub struct Source {
-    pub folder: Utf8PathBuf,
-    /// `None` if it is no repository, or has no commit yet.
-    pub commit: Option<String>,
-    submodules: Vec<Utf8PathBuf>,
+pub struct Source<'a> {
+    pub checkout: Checkout<'a>,
+    pub patches: Vec<Patch>,
+    /// The commit that the series is for, where that is known.
+    pub base: Option<Id>,
+    /// In a plain source it is made up, and is the floor.
+    pub head: Commit,
+    /// That of HEAD, and commits for what was applied without any.
+    pub applied: Option<Stack>,
+    /// The last one that we made HEAD.
+    pub last: Option<Stack>,
+    /// That of the series as it is now.
+    pub wanted: Stack,
+    pub misfits: Vec<Misfit>,
+    /// Files to look at though git does not call them dirty. In a plain source, all that it knows.
+    pub watched: Paths,
 }
 
-/// Some files of the source.
-#[derive(Clone, Default)]
-pub struct Files {
-    pub on_disk: Tree,
-    /// As git would store them.
-    pub now: Tree,
-    pub committed: Tree,
+/// The user's changes that are in no commit.
+pub struct Edits {
+    pub files: Paths,
+    /// With those changes, apart from files that git does not track.
+    pub tree: Id,
 }
 
-/// How a path differs from its commit.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Change {
-    Edited,
-    New,
-    Unmerged,
-    /// What `patch`, quilt, an editor or a killed run has left.
-    Litter,
-    /// What the `bitcode` program makes.
-    Built,
-    /// A submodule at another commit, or a repository that is none.
-    Repository,
-}
-
-pub type Changes = BTreeMap<Utf8PathBuf, Change>;
-
-impl Change {
-    pub fn is_edit(self) -> bool {
-        matches!(self, Self::Edited | Self::New | Self::Unmerged)
-    }
-}
-
-impl Source {
-    pub fn open(places: &Places) -> Result<Self> {
-        let folder = places.source.clone();
-        let mut commit = None;
-        if folder.join(".git").exists() {
-            let sh = git::shell(&folder)?;
-            let head = git::output(cmd!(sh, "git rev-parse --verify --quiet HEAD"))?;
-            // It fails in silence where there is no commit yet.
-            let has_failed = !head.ending.succeeded() && !head.stderr.is_empty();
-            ensure!(!has_failed, "git cannot read the source\n{}", head.stderr);
-            commit = head.ending.succeeded().then(|| head.stdout.trim().into());
+impl<'a> Source<'a> {
+    /// ZLUDA's and then, if it has a series, LLVM's.
+    pub fn open_all(places: &'a Places, access: Access) -> Result<Vec<Self>> {
+        let main = Self::open(places, Series::Zluda, places.base.as_deref(), false, access)?;
+        if places.llvm_patches.is_none() {
+            return Ok(vec![main]);
         }
-        let mut submodules = git::submodules(&folder);
-        submodules.extend(places.llvm_patches.as_ref().map(|_| Series::Llvm.top().into()));
-        Ok(Self { folder, commit, submodules })
-    }
-
-    /// The source and each submodule that is checked out, at any depth, by their paths from its top.
-    pub fn repositories(&self) -> Vec<Utf8PathBuf> {
-        let mut found = Vec::from_iter(self.commit.as_ref().map(|_| Utf8PathBuf::new()));
-        let mut done = 0;
-        while let Some(outer) = found.get(done).cloned() {
-            let inner =
-                git::submodules(&self.folder.join(&outer)).into_iter().map(|name| outer.join(name));
-            found.extend(inner.filter(|inner| *inner != outer && self.is_repository(inner)));
-            done += 1;
+        let folder = Series::Llvm.prefix().trim_end_matches('/');
+        if files::list(&places.repository(Series::Llvm)).unwrap_or_default().is_empty() {
+            ensure!(
+                series::read(places, Series::Llvm)?.is_empty(),
+                "the submodule {folder} is empty, and has patches\nrun `git submodule update --init {folder}` in `{}`",
+                places.source
+            );
+            return Ok(vec![main]);
         }
-        found
+        let is_moving = main.wanted.floor != *main.floor();
+        let link = main.git().submodule_at(&main.wanted.top().tree, folder)?;
+        let base = link.as_ref().map(|link| &*link.0);
+        let llvm = Self::open(places, Series::Llvm, base, is_moving, access)?;
+        Ok(vec![main, llvm])
     }
 
-    fn is_repository(&self, folder: &Utf8Path) -> bool {
-        self.folder.join(folder).join(".git").exists()
+    /// With `must_follow_base`, it leaves even a commit that has no stack.
+    fn open(
+        places: &'a Places,
+        series: Series,
+        base: Option<&str>,
+        must_follow_base: bool,
+        access: Access,
+    ) -> Result<Self> {
+        let checkout = Checkout::open(places, series, access)?;
+        if checkout.rebase_notes().exists() {
+            checkout.ensure_no_rebase()?;
+        }
+        let (git, patches) = (&checkout.git, series::read(places, series)?);
+        let base =
+            base.filter(|_| !checkout.is_plain()).map(|base| find_base(git, base)).transpose()?;
+        let Found { head, applied, last, watched } = match &checkout.head {
+            Some(head) => Found::in_repository(&checkout, head, base.as_ref())?,
+            None => Found::in_plain_source(&checkout, &patches)?,
+        };
+
+        // A colleague's rebase arrives as a `base` that has moved on from the floor. But a commit that
+        // the user has checked out is never left.
+        let floor = applied.as_ref().map_or(&head.id, |stack| &stack.floor);
+        let goal = match &base {
+            Some(base) if must_follow_base => base,
+            Some(base) if applied.is_some() && !git.is_ancestor(base, floor)? => base,
+            _ => floor,
+        };
+        let (wanted, misfits) =
+            Builder::new(git, last.iter().chain(&applied)).build(goal, &patches)?;
+        let mut source =
+            Self { checkout, patches, base, head, applied, last, wanted, misfits, watched };
+        if let Some(adopted) = source.adopt()? {
+            source.applied = Some(adopted);
+        }
+        Ok(source)
     }
 
-    /// The repository that has a file. `None` if there is none, as in a submodule that was unpacked.
-    pub fn repository_of<'a>(&self, file: &'a Utf8Path) -> Option<&'a Utf8Path> {
-        self.commit.as_ref()?;
-        let is_submodule = |folder: &Utf8Path| self.submodules.iter().any(|own| own == folder);
-        let nearest = file
-            .ancestors()
-            .skip(1)
-            .find(|folder| is_submodule(folder) || self.is_repository(folder))?;
-        self.is_repository(nearest).then_some(nearest)
-    }
-
-    /// The names that git has, by repository, each from its repository's top.
-    fn by_repository<'a>(
-        &self,
-        names: impl IntoIterator<Item = &'a Utf8PathBuf>,
-    ) -> BTreeMap<&'a Utf8Path, Names> {
-        let mut sorted = BTreeMap::<&Utf8Path, Names>::new();
-        for name in names {
-            if let Some(folder) = self.repository_of(name) {
-                sorted
-                    .entry(folder)
-                    .or_default()
-                    .insert(name.strip_prefix(folder).unwrap_or(name).into());
+    /// The one inference: patches that the files have and HEAD has not were applied by hand, and count as
+    /// commits.
+    fn adopt(&self) -> Result<Option<Stack>> {
+        let (git, here) = (self.git(), &self.here().tree);
+        let marks = Vec::from_iter(self.applied.iter().flat_map(Stack::marks));
+        let has_commit =
+            |patch: &&Patch| marks.iter().any(|mark| mark.name == patch.name || mark.is_of(patch));
+        let lacking = Vec::from_iter(self.patches.iter().filter(|patch| !has_commit(patch)));
+        let is_clean = self.checkout.dirty.is_empty() && self.watched.is_empty();
+        if lacking.is_empty() || is_clean || self.has_users_commits() {
+            return Ok(None);
+        }
+        let wanted = &self.wanted.top().tree;
+        let disk = git.snapshot(here, &git.differing_files(here, wanted)?)?;
+        if disk == *here {
+            return Ok(None);
+        }
+        // The files have the whole series if no shorter way leads to them than the one through it.
+        let distance = |from, to| git.distances(from, to).map(|files| files.values().sum::<u64>());
+        if self.wanted.floor == *self.floor()
+            && distance(here, wanted)? + distance(wanted, &disk)? <= distance(here, &disk)?
+        {
+            return Ok(Some(self.wanted.clone()));
+        }
+        let (mut tree, mut present) = (disk, Vec::new());
+        for patch in lacking.into_iter().rev() {
+            if let Some(below) = stack::without_patch(git, &tree, patch)?
+                && stack::without_patch(git, here, patch)?.is_none()
+            {
+                tree = below;
+                present.push(patch);
             }
         }
-        sorted
+        if present.is_empty() {
+            return Ok(None);
+        }
+        let mut stack = self.applied_or_empty()?;
+        self.builder().extend(&mut stack, present.into_iter().rev())?;
+        Ok(Some(stack))
     }
 
-    /// The commit that a commit of the source records for a repository, if it has that one.
-    /// With `HEAD`, each submodule counts as it is checked out.
-    pub fn commit_of(&self, repository: &Utf8Path, commit: &str) -> Result<Option<String>> {
-        let outer = match self.repository_of(repository) {
-            Some(outer) if commit != "HEAD" => outer,
-            _ => return Ok(Some(commit.into())),
+    pub fn git(&self) -> &Repository {
+        &self.checkout.git
+    }
+
+    pub fn builder(&self) -> Builder<'_> {
+        Builder::new(self.git(), self.last.iter().chain(&self.applied).chain([&self.wanted]))
+    }
+
+    pub fn floor(&self) -> &Id {
+        self.applied.as_ref().map_or(&self.head.id, |stack| &stack.floor)
+    }
+
+    /// The commit that the files stand for, but for the user's edits.
+    pub fn here(&self) -> &Commit {
+        self.applied.as_ref().map_or(&self.head, Stack::top)
+    }
+
+    pub fn applied_or_empty(&self) -> Result<Stack> {
+        self.applied.clone().map_or_else(|| self.builder().start(&self.head.id), Ok)
+    }
+
+    pub fn users_commits(&self) -> impl Iterator<Item = &Commit> {
+        self.applied.iter().flat_map(Stack::users_commits)
+    }
+
+    pub fn has_users_commits(&self) -> bool {
+        self.users_commits().next().is_some()
+    }
+
+    pub fn edits(&self) -> Result<Edits> {
+        let (git, here) = (self.git(), &self.here().tree);
+        let mut compared = &self.watched | &git.differing_files(&self.head.tree, here)?;
+        // A new file is an edit whatever it holds, and it may be large.
+        let (new, changed): (Paths, Paths) = (self.checkout.changed_files().into_iter())
+            .partition(|path| self.checkout.is_untracked(path) && !compared.contains(path));
+        compared.extend(changed);
+        compared.retain(|path| !self.checkout.is_built(path));
+        let tree = git.snapshot(here, &compared)?;
+        Ok(Edits { files: &new | &git.differing_files(here, &tree)?, tree })
+    }
+
+    pub fn ensure_exported(&self) -> Result<()> {
+        let Some(stack) = self.applied.as_ref().filter(|_| self.has_users_commits()) else {
+            return Ok(());
         };
-        let (folder, name) = (self.folder.join(repository), repository.strip_prefix(outer)?);
-        let recorded = self
-            .commit_of(outer, commit)?
-            .and_then(|commit| git::object(&self.folder.join(outer), &commit, name));
-        let Some(id) = recorded else { return Ok(None) };
+        let export = if self.is_half_rebased() { "rebase --continue" } else { "export" };
+        bail!(
+            "`{}` has {} of yours that the series lacks\nrun {}, or {}",
+            self.git().folder,
+            ui::count(stack.users_commits().count(), "commit"),
+            self.checkout.places.command(export),
+            way_back(stack, self.last.as_ref())
+        )
+    }
+
+    fn is_half_rebased(&self) -> bool {
+        self.applied.as_ref().is_some_and(|stack| stack.is_half_rebased(self.last.as_ref()))
+    }
+
+    pub fn ensure_on_base(&self) -> Result<()> {
+        let Some(base) = self.base.as_ref().filter(|base| *base != self.floor()) else {
+            return Ok(());
+        };
         ensure!(
-            git::commit(&folder, &id).is_some(),
-            "the submodule {repository} lacks the commit {id}\nrun `git fetch origin {id}` in `{folder}`"
+            !self.is_half_rebased(),
+            "git has rebased the source\nwrite the series and `base` with {}",
+            self.checkout.places.command("rebase --continue")
         );
-        Ok(Some(id))
+        bail!(
+            "the series is for commit {base}, and `{}` is on {}\nrun {} with the one that you mean, and with any edits in `git stash -u`\n\
+             if you have committed before `apply`, `git reset {}` there makes that an edit",
+            self.git().folder,
+            self.floor(),
+            self.checkout.places.command("rebase COMMIT"),
+            base.short()
+        )
     }
 
-    /// Those of the files that a commit of the source has.
-    pub fn in_commit(&self, commit: &str, names: &Names) -> Result<Tree> {
-        let mut tree = Tree::new();
-        for (folder, names) in self.by_repository(names) {
-            let Some(commit) = self.commit_of(folder, commit)? else { continue };
-            let files = Blobs::open(&self.folder.join(folder))?.in_commit(&commit, &names)?;
-            tree.extend(files.into_iter().map(|(name, file)| (folder.join(name), file)));
-        }
-        Ok(tree)
-    }
-
-    /// `written` is what we last wrote. It answers where the disk keeps no modes.
-    pub fn read(&self, names: &Names, written: &Tree) -> Result<Files> {
-        let on_disk = disk::read_files(&self.folder, names)?;
-        let committed = self.in_commit("HEAD", names)?;
-        let mut now = on_disk.clone();
-        let is_known = |name: &Utf8PathBuf| {
-            let mut known = committed.get(name).into_iter().chain(written.get(name));
-            known.any(|file| file.bytes == on_disk[name].bytes)
-        };
-        for (folder, names) in self.by_repository(on_disk.keys().filter(|name| !is_known(name))) {
-            let stored = Blobs::open(&self.folder.join(folder))?.check_in(&names)?;
-            for (name, bytes) in names.iter().zip(stored) {
-                now.entry(folder.join(name)).or_default().bytes = Rc::new(bytes);
-            }
-        }
-        let mut keeps_modes = BTreeMap::new();
-        for (name, file) in &mut now {
-            let last = written.get(name).or(committed.get(name));
-            let repository = self.repository_of(name);
-            // With no git to ask, a file that we wrote with LF may since have got CRLF.
-            let was_lf = last.is_some_and(|last| !line_ends::has_crlf(&last.bytes));
-            if repository.is_none() && was_lf && line_ends::is_all_crlf(&file.bytes) {
-                file.bytes = Rc::new(line_ends::to_lf(&file.bytes));
-            }
-            let was_executable = last.is_some_and(|last| last.is_executable);
-            if file.is_executable != was_executable
-                && !*keeps_modes
-                    .entry(repository.map(Utf8Path::to_path_buf))
-                    .or_insert_with(|| self.keeps_modes(repository))
-            {
-                file.is_executable = was_executable;
-            }
-        }
-        Ok(Files { on_disk, now, committed })
-    }
-
-    fn keeps_modes(&self, repository: Option<&Utf8Path>) -> bool {
-        let setting = |folder: &Utf8Path| {
-            let sh = git::shell(&self.folder.join(folder)).ok()?;
-            git::read(cmd!(sh, "git config --type=bool core.fileMode")).ok()
-        };
-        !os::IS_WINDOWS && repository.and_then(setting).is_none_or(|value| value == "true")
-    }
-
-    /// What must be written so that `files` become `goal`. Git gives each file its form on disk.
-    pub fn rewrites(&self, files: &Files, goal: &Tree) -> Result<Rewrites> {
-        let due = differing(&files.now, goal);
-        let mut new = part_of(goal, &due);
-        for (folder, names) in self.by_repository(goal.keys().filter(|name| due.contains(*name))) {
-            let tree =
-                names.iter().map(|name| (name.clone(), goal[&folder.join(name)].clone())).collect();
-            let written = Blobs::open(&self.folder.join(folder))?.check_out(&tree)?;
-            for (name, bytes) in names.iter().zip(written) {
-                new.entry(folder.join(name)).or_default().bytes = Rc::new(bytes);
-            }
-        }
-        let mut rewrites = Rewrites::new();
-        for name in due {
-            let (old, mut new) = (files.on_disk.get(&name).cloned(), new.remove(&name));
-            if let (Some(old), Some(now), Some(File { bytes, is_executable })) =
-                (&old, files.now.get(&name), &mut new)
-            {
-                if *is_executable == now.is_executable {
-                    *is_executable = old.is_executable;
-                }
-                if self.repository_of(&name).is_none() && old.bytes != now.bytes {
-                    *bytes = Rc::new(line_ends::to_crlf(&line_ends::to_lf(bytes)));
-                }
-            }
-            if old != new {
-                rewrites.insert(name, Rewrite { old, new });
-            }
-        }
-        Ok(rewrites)
-    }
-
-    /// What differs from its commit in each of these repositories.
-    pub fn changes(&self, places: &Places, repositories: &[Utf8PathBuf]) -> Result<Changes> {
-        let mut changes = Changes::new();
-        for folder in repositories {
-            for (file, how) in git::changes(&self.folder.join(folder), ".")? {
-                let is_new = how.starts_with(['?', 'A']);
-                let name = paths::tidy(&folder.join(&file));
-                let change = match &*how {
-                    "DD" | "AU" | "UD" | "UA" | "DU" | "AA" | "UU" => Change::Unmerged,
-                    _ if places.is_built(&name) => Change::Built,
-                    _ if is_new && is_litter(&file) => Change::Litter,
-                    // Unless the folder has taken a file's place.
-                    _ if !how.contains('D') && self.folder.join(&name).is_dir() => {
-                        Change::Repository
-                    }
-                    _ if is_new => Change::New,
-                    _ => Change::Edited,
-                };
-                changes.insert(name, change);
-            }
-        }
-        Ok(changes)
-    }
-
-    /// The paths that `git ls-files` gives with these options, in every repository.
-    fn list(&self, options: &[&str], pick: impl Fn(&str) -> Option<&str>) -> Result<Names> {
-        let mut names = Names::new();
-        for folder in self.repositories() {
-            let sh = git::shell(&self.folder.join(&folder))?;
-            let listed = git::read(cmd!(sh, "git ls-files -z {options...}"))?;
-            names.extend(
-                listed
-                    .split_terminator('\0')
-                    .filter_map(&pick)
-                    .map(|name| paths::tidy(&folder.join(name))),
-            );
-        }
-        Ok(names)
-    }
-
-    /// Like `changes`, in every repository, and with the files that git has been told not to look at.
-    pub fn all_changes(&self, places: &Places) -> Result<Changes> {
-        let mut changes = self.changes(places, &self.repositories())?;
-        let mut unwatched =
-            self.list(&["-v"], |line| line.strip_prefix(['h', 's', 'S'])?.get(1..))?;
-        unwatched.retain(|name| {
-            self.folder.join(name).symlink_metadata().is_ok_and(|found| found.is_file())
+    pub fn ensure_fit(&self, misfits: &[Misfit]) -> Result<()> {
+        let lines = misfits.iter().map(|Misfit { name, reason }| {
+            format!("{}: {}\n", self.checkout.series.named(name), ui::hanging(reason))
         });
-        let files = self.read(&unwatched, &Tree::new())?;
-        for name in differing(&files.now, &files.committed) {
-            let change = if places.is_built(&name) { Change::Built } else { Change::Edited };
-            changes.insert(name, change);
-        }
-        Ok(changes)
-    }
-
-    /// Those of the files that are in Git LFS.
-    pub fn in_lfs<'a>(&self, names: impl Iterator<Item = &'a Utf8PathBuf>) -> Result<Names> {
-        let mut found = Names::new();
-        for (folder, names) in self.by_repository(names) {
-            found.extend(
-                Blobs::open(&self.folder.join(folder))?
-                    .in_lfs(&names)?
-                    .iter()
-                    .map(|name| folder.join(name)),
-            );
-        }
-        Ok(found)
-    }
-
-    /// The files that git ignores. A folder stands for all that is in it.
-    pub fn ignored(&self) -> Result<Names> {
-        self.list(&["--others", "--ignored", "--exclude-standard", "--directory"], |name| {
-            Some(name)
-        })
-    }
-
-    /// Says so if `file` lies in a submodule that has not been checked out.
-    pub fn in_empty_submodule(&self, file: &Utf8Path) -> Option<String> {
-        let submodule = self.submodules.iter().find(|submodule| file.starts_with(submodule))?;
-        let entries = files::list(&self.folder.join(submodule)).unwrap_or_default();
-        entries.iter().all(|entry| entry.name == ".git").then(|| {
-            format!("the submodule {submodule} is empty\nrun `git submodule update --init {submodule}` in the source")
-        })
-    }
-
-    /// A submodule that has a file of this name, which the source has not.
-    pub fn submodule_with(&self, file: &Utf8Path) -> Option<&Utf8PathBuf> {
-        let has = |folder: &Utf8Path| self.folder.join(folder).join(file).exists();
-        self.submodules.iter().find(|submodule| has(submodule) && !has("".into()))
+        ensure!(
+            misfits.is_empty(),
+            "the series does not fit the source, so nothing was changed\n{}{}",
+            String::from_iter(lines),
+            ways_to_fit(self.checkout.places)
+        );
+        Ok(())
     }
 }
 
-fn is_litter(file: &str) -> bool {
-    let is_reject = file.ends_with(".rej") || file.ends_with(".orig");
-    is_reject
-        || file.contains(".xtask-")
-        || file.starts_with(".pc/")
-        || file.split('/').any(files::is_litter)
+pub fn ways_to_fit(places: &Places) -> String {
+    let [rebase, apply] = ["rebase COMMIT", "apply"].map(|action| places.command(action));
+    format!(
+        "if the order is wrong, list the patches in a file `{LIST_FILE}`\n\
+         if upstream has moved, set `base` to a commit that the series fits, and run {rebase}\n\
+         or move the patch out, run {apply}, make its change with `git apply --reject` and by hand, and save it"
+    )
+}
+
+/// How to get from the user's commits to a stack of ours, with the files as they are.
+pub fn way_back(stack: &Stack, last: Option<&Stack>) -> String {
+    let has_rewritten_ours = stack.users_commits().any(|commit| !stack::marks(commit).is_empty());
+    let ours = match last.filter(|last| last.floor == stack.floor) {
+        Some(last) if has_rewritten_ours => last.top(),
+        _ => stack.our_top(),
+    };
+    format!("make your commits edits with `git reset {}` in the source", ours.id.short())
+}
+
+fn find_base(git: &Repository, base: &str) -> Result<Id> {
+    git.find_commit(base)?.with_context(|| {
+        let folder = &git.folder;
+        format!("the series is for commit {base}, which `{folder}` does not have\nrun `git fetch origin {base}` there, or mend `base` in xtask.toml")
+    })
+}
+
+/// What a checkout says of itself, before the files are asked.
+struct Found {
+    head: Commit,
+    applied: Option<Stack>,
+    last: Option<Stack>,
+    watched: Paths,
+}
+
+impl Found {
+    fn in_repository(checkout: &Checkout<'_>, head: &Id, base: Option<&Id>) -> Result<Self> {
+        let git = &checkout.git;
+        let mut applied = Stack::read(git, head, base)?;
+        let last = match git.find_commit(TOP_REF)? {
+            Some(top) if top == *head => applied.clone(),
+            Some(top) => Stack::read(git, &top, base)?,
+            None => None,
+        };
+        let head = applied
+            .as_ref()
+            .map_or_else(|| git.commit_at(head), |stack| Ok(stack.top().clone()))?;
+        if applied.is_none()
+            && last.is_none()
+            && let Some(record) = Record::read(checkout)?
+        {
+            let disk = git.snapshot(&head.tree, &record.paths())?;
+            applied = recalled_stack(git, &head, &record.recall(checkout, &disk)?)?;
+        }
+        Ok(Self { head, applied, last, watched: Paths::new() })
+    }
+
+    /// The floor comes from the record, or else from peeling.
+    fn in_plain_source(checkout: &Checkout<'_>, patches: &[Patch]) -> Result<Self> {
+        let (git, record) = (&checkout.git, Record::read(checkout)?);
+        let mut watched = plain::touched_files(checkout, patches)?;
+        watched.extend(record.iter().flat_map(Record::paths));
+        let disk = plain::snapshot(checkout, &watched, patches)?;
+        let recalled = record.map(|record| record.recall(checkout, &disk)).transpose()?;
+        let mut floor = recalled.as_ref().map_or(disk, |recalled| recalled.before.clone());
+        let recalled = recalled.filter(|recalled| recalled.before != recalled.after);
+        if recalled.is_none() {
+            for patch in patches.iter().rev() {
+                floor = stack::without_patch(git, &floor, patch)?.unwrap_or(floor);
+            }
+        }
+        let head = git.root_commit(&floor)?;
+        let applied = recalled.map(|recalled| recalled_stack(git, &head, &recalled)).transpose()?;
+        Ok(Self { head, applied: applied.flatten(), last: None, watched })
+    }
+}
+
+/// All that a record says as one commit on `head`, if it says anything and that fits.
+fn recalled_stack(git: &Repository, head: &Commit, recalled: &Recalled) -> Result<Option<Stack>> {
+    let merged = git.merge(&git.root_commit(&recalled.before)?, &head.tree, &recalled.after)?;
+    if merged.tree == head.tree || !merged.conflicts.is_empty() {
+        return Ok(None);
+    }
+    let builder = Builder::new(git, None);
+    let mut stack = builder.start(&head.id)?;
+    let message = stack::message(stack::RECALLED, &recalled.marks);
+    stack.commits.push(builder.commit(&stack.start, &merged.tree, &message)?);
+    Ok(Some(stack))
 }

@@ -1,178 +1,269 @@
-//! A *stack*: some files without any patch (their *base*), and a *layer* for each step that is on
-//! them. How the real files differ from the stack's *top* is the user's *edit*.
+//! A series as commits.
+//!
+//! The *floor* is upstream's commit. The *stack* on it is an empty *start commit*, and then a commit for
+//! each patch, with the patch's words and a *mark*. Trailers travel upstream in pull requests, so only the
+//! start commit can show where the floor is. A commit that has another committer than ours is the user's.
 
-use std::rc::Rc;
+use std::collections::HashMap;
 
-use super::step::{Misfit, Step};
-use crate::formats::patch::hunk::Direction;
-use crate::formats::patch::merge;
-use crate::host::git::blobs::{File, Names, Tree};
+use anyhow::Result;
 
-#[derive(Clone, Default)]
-pub struct Stack {
-    pub base: Tree,
-    pub layers: Vec<Layer>,
+use super::series::{MOST_PATCHES, Patch};
+use crate::formats::digest::Sha256;
+use crate::formats::patch::diff;
+use crate::host::git::repository::{Commit, Id, Repository};
+use crate::host::git::{self, trees::Applied};
+use crate::ui;
+
+const OUR_COMMITTER: &str = "patches@xtask.invalid";
+const START: &str = "xtask: the series starts here";
+/// The subject of a commit that stands for all patches of a record.
+pub const RECALLED: &str = "xtask: the patches as they were recorded";
+const NAME_TRAILER: &str = "Xtask-Patch: ";
+const DIGEST_TRAILER: &str = "Xtask-Digest: ";
+
+/// The two trailers that say which version of which patch a commit was made from.
+#[derive(Clone)]
+pub struct Mark {
+    pub name: String,
+    /// Of the patch's file.
+    pub sha256: Sha256,
+    pub diff_digest: String,
+}
+
+impl Mark {
+    /// In place of a diff's digest, which a record of version 1 does not have.
+    pub const UNKNOWN: &str = "unknown";
+    /// In its place if some files of the patch are no longer as they were recorded.
+    pub const PARTLY: &str = "partly";
+
+    pub fn of(patch: &Patch) -> Self {
+        let Patch { name, file, diff_digest, .. } = patch;
+        Self { name: name.clone(), sha256: file.sha256, diff_digest: diff_digest.clone() }
+    }
+
+    /// Whether it stands for the patch as that is now.
+    pub fn is_of(&self, patch: &Patch) -> bool {
+        let is_same_file = self.name == patch.name && self.sha256 == patch.file.sha256;
+        self.diff_digest == patch.diff_digest || self.diff_digest == Self::UNKNOWN && is_same_file
+    }
+}
+
+pub fn marks(commit: &Commit) -> Vec<Mark> {
+    let pairs = commit.message.lines().zip(commit.message.lines().skip(1));
+    let read = |(name, digests): (&str, &str)| {
+        let name = name.strip_prefix(NAME_TRAILER)?.into();
+        let (sha256, diff_digest) = digests.strip_prefix(DIGEST_TRAILER)?.split_once(' ')?;
+        Some(Mark { name, sha256: sha256.parse().ok()?, diff_digest: diff_digest.into() })
+    };
+    pairs.filter_map(read).collect()
+}
+
+/// A message without its marks.
+pub fn words(message: &str) -> String {
+    let is_trailer =
+        |line: &str| line.starts_with(NAME_TRAILER) || line.starts_with(DIGEST_TRAILER);
+    String::from_iter(message.split_inclusive('\n').filter(|line| !is_trailer(line))).trim().into()
+}
+
+/// With no prose, the first patch's name is the subject.
+pub fn message(prose: &str, marks: &[Mark]) -> String {
+    let mut message = words(prose);
+    if message.is_empty() {
+        message.extend(marks.first().map(|mark| &*mark.name));
+    }
+    message += "\n\n";
+    for Mark { name, sha256, diff_digest } in marks {
+        message += &format!("{NAME_TRAILER}{name}\n{DIGEST_TRAILER}{sha256} {diff_digest}\n");
+    }
+    message
+}
+
+pub fn message_of(patch: &Patch) -> String {
+    message(&patch.text.words(), &[Mark::of(patch)])
+}
+
+pub fn is_ours(commit: &Commit) -> bool {
+    commit.committer == OUR_COMMITTER
+}
+
+fn is_start(commit: &Commit) -> bool {
+    commit.message.trim_end() == START && !commit.parents.is_empty()
 }
 
 #[derive(Clone)]
-pub struct Layer {
-    pub step: Rc<Step>,
-    pub before: Tree,
-    /// With as much of the step as the files hold.
-    pub after: Tree,
-    pub hold: Hold,
-}
-
-/// How the real files hold a step.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Hold {
-    Whole,
-    /// We applied it, and the user has rewritten some of its lines.
-    Overwritten,
-    /// We applied it, and the old text of some hunks is back.
-    PartlyUndone,
-    /// We did not apply it, and some of its hunks are in place.
-    Begun,
-    /// We did not apply it, and a hunk is there with other lines than it has.
-    Altered,
-}
-
-impl Layer {
-    pub fn whole(step: &Rc<Step>, before: Tree, after: Tree) -> Self {
-        Self { step: step.clone(), before, after, hold: Hold::Whole }
-    }
-
-    pub fn is_applied(&self) -> bool {
-        matches!(self.hold, Hold::Whole | Hold::Overwritten)
-    }
-
-    /// Otherwise its lines may as well be an edit.
-    pub fn is_ours(&self) -> bool {
-        !matches!(self.hold, Hold::Begun | Hold::Altered)
-    }
-
-    /// Puts it on files that differ from its own, or takes it off. `None` if the difference is in its way.
-    pub fn carry(&self, tree: &Tree, direction: Direction) -> Option<Tree> {
-        let (from, to) = match direction {
-            Direction::Forward => (&self.before, &self.after),
-            Direction::Reverse => (&self.after, &self.before),
-        };
-        merge_trees(from, tree, to).or_else(|| {
-            // A merge follows no rename, and cannot order two insertions at one place. The step's
-            // context can, but may lead to a place that only looks the same: then the edit grows.
-            let fit = self.step.attempt(tree, direction).ok()?;
-            let is_in_place =
-                !fit.has_passed_a_twin && distance(to, &fit.tree) <= distance(from, tree);
-            is_in_place.then_some(fit.tree)
-        })
-    }
+pub struct Stack {
+    pub floor: Id,
+    pub start: Commit,
+    /// Those above the start commit, the lowest first.
+    pub commits: Vec<Commit>,
 }
 
 impl Stack {
-    pub fn on(base: &Tree) -> Self {
-        Self { base: base.clone(), layers: Vec::new() }
+    /// The one that ends in `top`, if a start commit lies between that and `base`.
+    pub fn read(git: &Repository, top: &Id, base: Option<&Id>) -> Result<Option<Self>> {
+        let most = format!("--max-count={}", MOST_PATCHES + 1000);
+        let limit = base.map(|base| format!("^{base}"));
+        let arguments = ["--first-parent", &most, &top.0].into_iter().chain(limit.as_deref());
+        let mut commits = git.log(&Vec::from_iter(arguments))?;
+        let Some(at) = commits.iter().position(is_start) else { return Ok(None) };
+        commits.truncate(at + 1);
+        commits.reverse();
+        let floor = commits[0].parents[0].clone();
+        // If the user has amended the start commit, that is work of theirs, and the floor stands in for it.
+        let below = (!is_ours(&commits[0])).then(|| git.commit_at(&floor)).transpose()?;
+        let start = below
+            .filter(|below| below.tree != commits[0].tree)
+            .unwrap_or_else(|| commits.remove(0));
+        Ok(Some(Self { floor, start, commits }))
     }
 
-    /// With each of the steps that fits. Also returns the others.
-    pub fn build(base: &Tree, steps: &[Rc<Step>]) -> (Self, Vec<(Rc<Step>, Misfit)>) {
-        let mut stack = Self::on(base);
-        let misfit = |step: &Rc<Step>| stack.push(step).err().map(|why| (step.clone(), why));
-        let misfits = steps.iter().filter_map(misfit).collect();
-        (stack, misfits)
+    /// Whether git has moved it away from the floor of `last`, and no series has been written from it yet.
+    pub fn is_half_rebased(&self, last: Option<&Self>) -> bool {
+        !is_ours(self.top()) && last.is_none_or(|last| last.floor != self.floor)
     }
 
-    pub fn top(&self) -> &Tree {
-        self.layers.last().map_or(&self.base, |layer| &layer.after)
+    /// The highest commit below any of the user's.
+    pub fn our_top(&self) -> &Commit {
+        self.commits.iter().take_while(|commit| is_ours(commit)).last().unwrap_or(&self.start)
     }
 
-    pub fn steps(&self) -> impl Iterator<Item = &Rc<Step>> {
-        self.layers.iter().map(|layer| &layer.step)
+    pub fn top(&self) -> &Commit {
+        self.commits.last().unwrap_or(&self.start)
     }
 
-    pub fn layer_of(&self, step: &Step) -> Option<&Layer> {
-        self.layers.iter().find(|layer| layer.step.id == step.id)
+    pub fn all(&self) -> impl Iterator<Item = &Commit> {
+        std::iter::once(&self.start).chain(&self.commits)
     }
 
-    /// Applies a step as git would.
-    pub fn push(&mut self, step: &Rc<Step>) -> Result<(), Misfit> {
-        let after = step.apply(self.top())?.tree;
-        self.layers.push(Layer::whole(step, self.top().clone(), after));
-        Ok(())
+    /// Each commit, after the one below it.
+    pub fn steps(&self) -> impl Iterator<Item = (&Commit, &Commit)> {
+        self.all().zip(&self.commits)
     }
 
-    /// Merges in a layer of another stack, and says whether that worked.
-    pub fn push_layer(&mut self, layer: &Layer) -> bool {
-        let Some(after) = layer.carry(self.top(), Direction::Forward) else { return false };
-        self.layers.push(Layer { before: self.top().clone(), after, ..layer.clone() });
-        true
+    pub fn marks(&self) -> impl Iterator<Item = Mark> {
+        self.commits.iter().flat_map(marks)
     }
 
-    /// The files of `goal`, with the edit that `now` has over this stack. Fails with a step in whose
-    /// way the edit is.
-    pub fn carry_edit(&self, now: &Tree, goal: &Self) -> Result<Tree, Rc<Step>> {
-        if let Some(merged) = merge_trees(self.top(), now, goal.top()) {
-            return Ok(merged);
-        }
-        let pairs = self.layers.iter().zip(&goal.layers);
-        let shared = pairs.take_while(|(own, other)| own.after == other.after).count();
-        let off = self.layers[shared..].iter().rev().map(|layer| (layer, Direction::Reverse));
-        let on = goal.layers[shared..].iter().map(|layer| (layer, Direction::Forward));
-        off.chain(on).try_fold(now.clone(), |tree, (layer, direction)| {
-            layer.carry(&tree, direction).ok_or_else(|| layer.step.clone())
-        })
+    pub fn users_commits(&self) -> impl Iterator<Item = &Commit> {
+        self.commits.iter().filter(|commit| !is_ours(commit))
+    }
+
+    /// The names of the patches that were there before their commits, which are empty.
+    pub fn committed(&self) -> Vec<String> {
+        let empty = self.steps().filter(|(below, commit)| below.tree == commit.tree);
+        empty.flat_map(|(_, commit)| marks(commit)).map(|mark| mark.name).collect()
     }
 }
 
-/// Those of a tree's files that have these names.
-pub fn part_of(tree: &Tree, names: &Names) -> Tree {
-    names.iter().filter_map(|name| Some((name.clone(), tree.get(name)?.clone()))).collect()
+/// A patch that was left out of a stack.
+#[derive(Clone)]
+pub struct Misfit {
+    pub name: String,
+    pub reason: String,
 }
 
-pub fn differing(a: &Tree, b: &Tree) -> Names {
-    a.keys().chain(b.keys()).filter(|name| a.get(*name) != b.get(*name)).cloned().collect()
+/// Makes stacks. It reuses those of our commits that it knows of, which spares it `git apply`.
+pub struct Builder<'a> {
+    git: &'a Repository,
+    /// By parent and message.
+    known: HashMap<(&'a Id, &'a str), &'a Commit>,
 }
 
-/// How many lines differ, if the files of each tree are read as one text.
-fn distance(a: &Tree, b: &Tree) -> usize {
-    let text =
-        |tree: &Tree| Vec::from_iter(tree.values().flat_map(|file| file.bytes.iter().copied()));
-    merge::distance(&text(a), &text(b))
-}
+impl<'a> Builder<'a> {
+    pub fn new(git: &'a Repository, stacks: impl IntoIterator<Item = &'a Stack>) -> Self {
+        let ours = stacks.into_iter().flat_map(Stack::all).filter(|commit| is_ours(commit));
+        let keyed = ours.filter_map(|made| Some(((made.parents.first()?, &*made.message), made)));
+        Self { git, known: keyed.collect() }
+    }
 
-pub fn merge_trees(original: &Tree, ours: &Tree, theirs: &Tree) -> Option<Tree> {
-    merge_trees_by(merge::merge, original, ours, theirs)
-}
-
-/// Merges three versions of a text, as [`merge::merge`] does.
-pub type MergeTexts = fn(&[u8], &[u8], &[u8]) -> Option<Vec<u8>>;
-
-pub fn merge_trees_by(
-    merge: MergeTexts,
-    original: &Tree,
-    ours: &Tree,
-    theirs: &Tree,
-) -> Option<Tree> {
-    let mut merged = ours.clone();
-    for name in differing(original, theirs) {
-        let file = match [original, ours, theirs].map(|tree| tree.get(&name)) {
-            [original, ours, theirs] if ours == original || ours == theirs => theirs.cloned(),
-            [Some(original), Some(ours), Some(theirs)] => {
-                let have_both_changed =
-                    ours.bytes != original.bytes && theirs.bytes != original.bytes;
-                if have_both_changed && original.bytes.contains(&0) {
-                    return None;
-                }
-                let with_mode =
-                    if ours.is_executable == original.is_executable { theirs } else { ours };
-                let bytes = Rc::new(merge(&original.bytes, &ours.bytes, &theirs.bytes)?);
-                Some(File { bytes, ..*with_mode })
+    /// A stack with no patch.
+    pub fn start(&self, floor: &Id) -> Result<Stack> {
+        let message = format!("{START}\n");
+        let start = match self.known.get(&(floor, &*message)) {
+            Some(known) => (*known).clone(),
+            None => {
+                let floor = self.git.commit_at(floor)?;
+                self.commit(&floor, &floor.tree, &message)?
             }
-            _ => return None,
         };
-        match file {
-            Some(file) => merged.insert(name, file),
-            None => merged.remove(&name),
-        };
+        Ok(Stack { floor: floor.clone(), start, commits: Vec::new() })
     }
-    Some(merged)
+
+    pub fn build(&self, floor: &Id, patches: &[Patch]) -> Result<(Stack, Vec<Misfit>)> {
+        let mut stack = self.start(floor)?;
+        let misfits = self.extend(&mut stack, patches)?;
+        Ok((stack, misfits))
+    }
+
+    pub fn extend<'p>(
+        &self,
+        stack: &mut Stack,
+        patches: impl IntoIterator<Item = &'p Patch>,
+    ) -> Result<Vec<Misfit>> {
+        let mut misfits = Vec::new();
+        for patch in patches {
+            let (below, message) = (stack.top(), message_of(patch));
+            if let Some(known) = self.known.get(&(&below.id, &*message)) {
+                stack.commits.push((*known).clone());
+                continue;
+            }
+            match with_patch(self.git, &below.tree, patch)? {
+                Applied::Tree(tree) => stack.commits.push(self.commit(below, &tree, &message)?),
+                Applied::Refused(said) => {
+                    let reason = explain(self.git, &below.tree, patch, &said)?;
+                    misfits.push(Misfit { name: patch.name.clone(), reason });
+                }
+            }
+        }
+        Ok(misfits)
+    }
+
+    pub fn commit(&self, parent: &Commit, tree: &Id, message: &str) -> Result<Commit> {
+        self.git.commit(Some(parent), tree, OUR_COMMITTER, message)
+    }
+}
+
+/// The tree with the patch, which it may have already. A patch with context on one side fits twice.
+pub fn with_patch(git: &Repository, tree: &Id, patch: &Patch) -> Result<Applied> {
+    match without_patch(git, tree, patch)? {
+        Some(_) => Ok(Applied::Tree(tree.clone())),
+        None => apply(git, tree, patch, None),
+    }
+}
+
+/// *Peels* the patch off, if the tree has it: applying it again must give the same tree.
+pub fn without_patch(git: &Repository, tree: &Id, patch: &Patch) -> Result<Option<Id>> {
+    let Some(below) = apply(git, tree, patch, Some("--reverse"))?.tree() else { return Ok(None) };
+    if apply(git, &below, patch, None)?.tree().as_ref() != Some(tree) {
+        return Ok(None);
+    }
+    let Some(above) = apply(git, tree, patch, None)?.tree() else { return Ok(Some(below)) };
+    // It fits both ways, as when it swaps two files or adds to a run of equal lines.
+    let (old_ids, changed) = (diff::old_ids(&patch.text.diff), git.differences(tree, &above)?);
+    let is_in_tree = |id: &&str| changed.iter().any(|file| file.old.0.starts_with(id));
+    let is_made_for_this_tree = !old_ids.is_empty() && old_ids.iter().all(is_in_tree);
+    Ok((above != below && !is_made_for_this_tree).then_some(below))
+}
+
+fn apply(git: &Repository, tree: &Id, patch: &Patch, option: Option<&str>) -> Result<Applied> {
+    let options = Vec::from_iter(patch.strip_option.as_deref().into_iter().chain(option));
+    git.apply(tree, &patch.text.diff, &options)
+}
+
+/// Git's reason, and the cause if that is one which git does not name.
+fn explain(git: &Repository, tree: &Id, patch: &Patch, said: &str) -> Result<String> {
+    let lines = said.lines().map(|line| line.trim_start_matches("error: "));
+    let reason = ui::some_of(lines.filter(|line| !line.ends_with("patch does not apply")));
+    let submodules = git::submodules(&git.folder);
+    let cause = match submodules.iter().find(|folder| said.contains(&format!("{folder}/"))) {
+        Some(folder) => format!(
+            "\nit changes files of the submodule {folder}, which need a series of their own: see `llvm-patches` and --source"
+        ),
+        None if apply(git, tree, patch, Some("--ignore-whitespace"))?.tree().is_some() => {
+            "\nits blanks or line ends differ from the file's".into()
+        }
+        None => String::new(),
+    };
+    Ok(reason + &cause)
 }

@@ -1,27 +1,27 @@
-//! Each patch's state, from what the survey found in its groups.
+//! Each patch's state, from the marks of the commits that the source has.
 
-use std::collections::{BTreeMap, HashMap};
-
+use anyhow::Result;
 use serde::Serialize;
+use xshell::cmd;
 
-use super::PatchName;
-use super::plan::Plan;
-use super::stack::Hold;
-use super::survey::{Survey, Surveyed};
+use super::source::{Edits, Source, ways_to_fit};
+use super::stack::{self, Mark, Misfit};
+use super::{Goal, PatchName};
 use crate::formats::digest::Sha256;
-use crate::host::paths;
+use crate::formats::patch::diff;
+use crate::host::git::repository::{Commit, Id};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
     Applied,
     Pending,
-    /// The source has an earlier version of it.
+    /// The source has another version of it.
     Revised,
     /// The source has it, and the series no longer does.
     Removed,
     Conflict,
-    /// What a capture calls a patch that is applied but `overwritten`.
+    /// What a capture calls a patch that the user has changed since it was applied.
     Edited,
 }
 
@@ -38,122 +38,144 @@ pub struct PatchStatus {
     /// Of the version that the source has, for a revised patch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied_sha256: Option<Sha256>,
-    /// An edit of the user's has changed some of its lines.
+    /// An edit or a commit of the user's has changed some of its lines.
     pub overwritten: bool,
-    /// The source's commit has all of it.
+    /// The floor has all of it.
     pub committed: bool,
+    /// The stack has a commit for it.
+    #[serde(skip)]
+    pub is_in_stack: bool,
+    /// It is revised only in that the user has rewritten its commit.
+    #[serde(skip)]
+    pub is_amended: bool,
 }
 
-#[derive(Serialize)]
+impl PatchStatus {
+    /// To a capture, the user's commits are what unsaved edits are.
+    pub fn as_captured(&self) -> Self {
+        let is_edited = self.is_amended || self.state == State::Applied && self.overwritten;
+        Self { state: if is_edited { State::Edited } else { self.state }, ..self.clone() }
+    }
+}
+
+#[derive(Default, Serialize)]
 pub struct Status {
-    /// The patches of the series in their order, then those that only the source has.
+    /// The patches of each series in their order, then those that only its source has.
     pub patches: Vec<PatchStatus>,
     /// The files that the user has edited, added or removed.
     pub edits: Vec<String>,
-    /// The files that have a patch which the commit has not.
+    /// The user's commits above the floor, which the series lacks.
+    pub commits: Vec<Id>,
+    /// The files that our commits change.
     #[serde(skip)]
     pub patched: Vec<String>,
-    /// A run that writes the source was killed, or is still going.
+    /// The goal of a run that was killed while it wrote the source, or is still going.
     #[serde(skip)]
-    pub is_unfinished: bool,
-}
-
-/// What has been seen of one patch, in all its groups.
-#[derive(Clone, Copy, Default)]
-struct Seen {
-    has_open_step: bool,
-    has_applied_step: bool,
-    has_absent_step: bool,
-    is_overwritten: bool,
-    /// The version that we applied last.
-    recorded: Option<Sha256>,
-    /// The version of a step that the files have and the series has not.
-    outdated: Option<Sha256>,
+    pub unfinished: Option<Goal>,
 }
 
 impl Status {
-    pub fn new(survey: &Survey<'_>, plan: &Plan) -> Self {
-        let mut seen = observe(survey);
-        let status = |name: &PatchName, sha256, state, seen: Seen| {
-            let conflict = plan.conflicts.get(name).cloned();
-            let state = if conflict.is_some() { State::Conflict } else { state };
-            PatchStatus {
-                name: name.clone(),
-                sha256,
-                state,
-                conflict,
-                applied_sha256: if state == State::Revised {
-                    seen.outdated.or(seen.recorded)
-                } else {
-                    None
-                },
-                overwritten: seen.is_overwritten,
-                committed: state == State::Applied && !seen.has_open_step,
-            }
-        };
-        let mut patches = Vec::new();
-        for patch in survey.patches {
-            let own = seen.remove(&patch.name).unwrap_or_default();
-            let has_grown = own.has_applied_step
-                && own.has_absent_step
-                && own.recorded.is_some_and(|last| last != patch.sha256);
-            let state =
-                if own.outdated.is_some() || has_grown || plan.displaced.contains(&patch.name) {
-                    State::Revised
-                } else if own.has_absent_step {
-                    State::Pending
-                } else {
-                    State::Applied
-                };
-            patches.push(status(&patch.name, patch.sha256, state, own));
+    /// Adds a source, for whose series these patches count as not fitting.
+    pub fn add(&mut self, source: &Source<'_>, misfits: &[Misfit]) -> Result<()> {
+        let (git, checkout, edits) = (source.git(), &source.checkout, source.edits()?);
+        let mut patches = states(source, misfits);
+        if let Some(stack) = &source.applied {
+            let ours = stack.our_top();
+            mark_overwritten(source, ours, &edits, &mut patches)?;
+            let patched = git.differing_files(&stack.start.tree, &ours.tree)?;
+            self.patched.extend(patched.iter().map(|path| checkout.shown(path)));
         }
-        for (name, own) in BTreeMap::from_iter(seen) {
-            patches.extend(own.outdated.map(|sha256| status(name, sha256, State::Removed, own)));
-        }
-        let patched = survey
-            .groups
-            .iter()
-            .flat_map(|own| own.found.stack.steps())
-            .flat_map(|step| step.files());
-        Self {
-            patches,
-            edits: survey.edits().iter().map(|file| paths::with_slashes(file)).collect(),
-            patched: patched.map(|file| paths::with_slashes(file)).collect(),
-            is_unfinished: !survey.record.unfinished.is_empty(),
-        }
-    }
-
-    pub fn first_conflict(&self) -> Option<&PatchStatus> {
-        self.patches.iter().find(|patch| patch.state == State::Conflict)
+        self.patches.extend(patches);
+        self.edits.extend(edits.files.iter().map(|path| checkout.shown(path)));
+        self.commits.extend(source.users_commits().map(|commit| commit.id.clone()));
+        self.unfinished = self.unfinished.or(checkout.unfinished);
+        Ok(())
     }
 }
 
-fn observe<'a>(survey: &'a Survey<'_>) -> HashMap<&'a PatchName, Seen> {
-    let mut seen = HashMap::<&PatchName, Seen>::new();
-    for Surveyed { group, found, .. } in &survey.groups {
-        // A step is on if the files have one that does the same, under whatever name.
-        let mut layers = Vec::from_iter(&found.stack.layers);
-        for step in &found.open {
-            let own = seen.entry(&step.patch).or_default();
-            own.has_open_step = true;
-            match layers
-                .iter()
-                .position(|layer| layer.step.id == step.id)
-                .map(|at| layers.remove(at))
-            {
-                Some(layer) if layer.is_applied() => {
-                    own.has_applied_step = true;
-                    own.is_overwritten |= layer.hold == Hold::Overwritten;
-                }
-                _ => own.has_absent_step = true,
-            }
-        }
-        for step in layers.into_iter().map(|layer| &layer.step) {
-            seen.entry(&step.patch).or_default().outdated = Some(step.patch_sha256);
-        }
-        for step in &group.recorded {
-            seen.entry(&step.patch).or_default().recorded = Some(step.patch_sha256);
-        }
+/// Those of the series' patches in their order, and then of the removed ones.
+pub fn states(source: &Source<'_>, misfits: &[Misfit]) -> Vec<PatchStatus> {
+    let commits = source.applied.iter().flat_map(|stack| &stack.commits);
+    let mut present: Vec<(Mark, bool)> = commits
+        .flat_map(|commit| {
+            stack::marks(commit).into_iter().map(|mark| (mark, stack::is_ours(commit)))
+        })
+        .collect();
+    let committed = source.wanted.committed();
+    let row = |name: &str, sha256, state| PatchStatus {
+        name: source.checkout.series.named(name),
+        sha256,
+        state,
+        conflict: None,
+        applied_sha256: None,
+        overwritten: false,
+        committed: false,
+        is_in_stack: true,
+        is_amended: false,
+    };
+    let mut rows = Vec::new();
+    for patch in &source.patches {
+        let same = present.iter().position(|(mark, _)| mark.is_of(patch));
+        let place = same.or_else(|| present.iter().position(|(mark, _)| mark.name == patch.name));
+        let found = place.map(|at| present.remove(at));
+        let misfit = misfits.iter().position(|misfit| misfit.name == patch.name);
+        let committed = committed.contains(&patch.name);
+        let state = match &found {
+            _ if misfit.is_some() => State::Conflict,
+            Some((_, true)) if same.is_some() => State::Applied,
+            Some(_) => State::Revised,
+            None if committed => State::Applied,
+            None => State::Pending,
+        };
+        // The later ones may only follow from the first.
+        let conflict = misfit.map(|at| match at {
+            0 => format!("{}\n{}", misfits[at].reason, ways_to_fit(source.checkout.places)),
+            _ => misfits[at].reason.clone(),
+        });
+        rows.push(PatchStatus {
+            conflict,
+            applied_sha256: found
+                .as_ref()
+                .filter(|_| state == State::Revised)
+                .map(|(mark, _)| mark.sha256),
+            committed,
+            is_in_stack: found.is_some(),
+            is_amended: state == State::Revised && same.is_some(),
+            ..row(&patch.name, patch.file.sha256, state)
+        });
     }
-    seen
+    rows.extend(present.iter().map(|(mark, _)| row(&mark.name, mark.sha256, State::Removed)));
+
+    // The same patches give other files in another order, or on another floor.
+    let has_other_files = source
+        .applied
+        .as_ref()
+        .is_some_and(|stack| stack.our_top().tree != source.wanted.top().tree);
+    if has_other_files && rows.iter().all(|row| row.state == State::Applied) {
+        rows.iter_mut()
+            .for_each(|row| (row.state, row.applied_sha256) = (State::Revised, Some(row.sha256)));
+    }
+    rows
+}
+
+/// A patch is overwritten if the way from the files back to our commits has one of its lines.
+fn mark_overwritten(
+    source: &Source<'_>,
+    ours: &Commit,
+    edits: &Edits,
+    rows: &mut [PatchStatus],
+) -> Result<()> {
+    let (git, disk, ours) = (source.git(), &edits.tree, &ours.tree);
+    if disk == ours {
+        return Ok(());
+    }
+    let way_back = git.feed(cmd!(git.sh, "git diff-tree --unified=0 {disk} {ours}"), b"")?;
+    let mut undone = diff::changed_lines(&way_back);
+    // A blank line or a bracket could be anybody's.
+    undone.retain(|(_, line)| line.iter().any(u8::is_ascii_alphanumeric));
+    for (row, patch) in rows.iter_mut().zip(&source.patches) {
+        row.overwritten = row.state == State::Applied
+            && !diff::changed_lines(&patch.text.diff).is_disjoint(&undone);
+    }
+    Ok(())
 }

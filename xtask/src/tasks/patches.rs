@@ -7,10 +7,10 @@ use super::capture_runtime::CaptureFlags;
 use crate::host::{os, paths, project};
 use crate::patches::rebase::{self, Rebased};
 use crate::patches::save::{self, Saved};
-use crate::patches::{self, Goal, PatchStatus, Places, Scope, State, Status};
+use crate::patches::{self, Exported, Goal, PatchStatus, Places, Scope, State, Status};
 use crate::ui::{self, Report};
 
-/// Show, apply or revert the series of patches, save your edits to it, or move it to a new upstream
+/// Show, apply or revert the series of patches, write it from your edits or commits, or move it to a new upstream
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  cargo xtask patches apply\n  cargo xtask patches save 0020-faster-blur.patch --dry-run\n  cargo xtask patches rebase origin/master"
@@ -56,6 +56,8 @@ enum Action {
     Check,
     /// Keep your edits of the source as a patch
     Save,
+    /// Write the series from the source's commits
+    Export,
     /// Move the source and the series to another commit
     Rebase,
 }
@@ -83,6 +85,7 @@ enum Done {
         dropped: usize,
     },
     Saved(Saved),
+    Exported(Exported),
     Rebased(Rebased),
 }
 
@@ -105,6 +108,7 @@ impl Patches {
                 };
                 Done::Saved(save::save(&places, &request)?)
             }
+            Action::Export => Done::Exported(patches::export(&places)?),
             Action::Rebase => {
                 let request = match self.operand {
                     Some(commit) => rebase::Request::Onto(commit),
@@ -115,8 +119,12 @@ impl Patches {
             }
         };
         // A rebase has changed `base`.
-        let places =
-            if action == Action::Rebase { Places { base: None, ..places } } else { places };
+        let places = match &done {
+            Done::Rebased(Rebased { commit, aborted: false, .. }) => {
+                Places { base: Some(commit.clone()), ..places }
+            }
+            _ => places,
+        };
         let scope =
             if action == Action::Check { Scope::SourceAndCleanCheckout } else { Scope::Source };
         let status = patches::status(&places, scope)?;
@@ -172,21 +180,15 @@ impl Patches {
 
 impl Outcome {
     fn of_move(action: Action, places: Places, goal: Goal) -> Result<Self> {
-        let mut status = patches::bring_to(&places, goal)?;
-        let reached = if goal == Goal::Series { State::Applied } else { State::Pending };
-        let has_changed = |patch: &&PatchStatus| patch.state != reached && !patch.committed;
-        let changed = status
-            .patches
-            .iter()
-            .filter(has_changed)
-            .map(|patch| patch.name.name.clone())
-            .collect();
-        let dropped = status.patches.extract_if(.., |patch| patch.state == State::Removed).count();
-        for patch in status.patches.iter_mut().filter(|patch| !patch.committed) {
-            patch.state = reached;
-            patch.applied_sha256 = None;
-            patch.overwritten &= reached == State::Applied;
-        }
+        let mut changed = patches::bring_to(&places, goal)?;
+        changed.retain(|patch| match goal {
+            _ if patch.committed => false,
+            Goal::Series => patch.state != State::Applied,
+            Goal::NoPatches => patch.is_in_stack,
+        });
+        let dropped = changed.iter().filter(|patch| patch.state == State::Removed).count();
+        let changed = changed.into_iter().map(|patch| patch.name.name).collect();
+        let status = patches::status(&places, Scope::Source)?;
         Ok(Self { action, source: places.source, status, changed, done: Done::Moved { dropped } })
     }
 
@@ -196,7 +198,12 @@ impl Outcome {
 
     fn listing(&self) -> String {
         let edits = self.status.edits.iter().map(|file| format!("edited    {file}\n"));
-        self.status.patches.iter().map(line_of).chain(edits).collect()
+        let commits = self
+            .status
+            .commits
+            .iter()
+            .map(|id| format!("commit    {} is not in the series\n", id.short()));
+        self.status.patches.iter().map(line_of).chain(commits).chain(edits).collect()
     }
 
     fn text_of_save(&self, saved: &Saved) -> String {
@@ -211,10 +218,9 @@ impl Outcome {
         text.extend(left_out.iter().map(|(file, why)| format!("left out  {file} ({why})\n")));
         text.extend(refreshed.iter().map(|patch| format!("refreshed {patch}\n")));
         let verb = if *folded { "folded into" } else { "saved as" };
-        let what = match files.len() {
-            0 => format!("{file} written anew from your files"),
-            count => format!("{} {verb} {file}", ui::count(count, "edited file")),
-        };
+        let undone =
+            if diff.is_empty() { ", which is then empty and leaves the series" } else { "" };
+        let what = format!("{} {verb} {file}{undone}", ui::count(files.len(), "edited file"));
         if *dry_run {
             return format!("{text}dry run: nothing was written; otherwise {what}");
         }
@@ -226,7 +232,7 @@ impl Outcome {
         let Rebased { commit, aborted, rewritten, merged, dropped, submodules } = rebased;
         if *aborted {
             return format!(
-                "the rebase is given up: the series is as it was, and the source is at {commit}"
+                "the rebase is given up: the series is as it was, and the source is on {commit}"
             );
         }
         let mut text = self.listing();
@@ -241,7 +247,7 @@ impl Outcome {
         );
         text.extend(submodules.iter().map(|folder| format!("updated   the submodule {folder}\n")));
         format!(
-            "{text}the source is at {commit}: {} rewritten, {} taken out",
+            "{text}the source is on {commit}: {} rewritten, {} taken out",
             rewritten.len(),
             merged.len() + dropped.len()
         )
@@ -259,6 +265,7 @@ fn line_of(patch: &PatchStatus) -> String {
     let note = match &patch.conflict {
         Some(why) => format!(": {}", ui::hanging(why)),
         None if patch.committed => " (the source's commit already has it)".into(),
+        None if patch.is_amended => " (you have rewritten its commit)".into(),
         None if patch.overwritten => " (you have edited some of its lines)".into(),
         None => String::new(),
     };
@@ -275,6 +282,12 @@ impl Report for Outcome {
         let summary = match &self.done {
             Done::Saved(saved) => return self.text_of_save(saved),
             Done::Rebased(rebased) => return self.text_of_rebase(rebased),
+            Done::Exported(Exported { rewritten, dropped }) => {
+                let written = rewritten.iter().map(|patch| format!("wrote     {patch}\n"));
+                let gone = dropped.iter().map(|patch| format!("took out  {patch}\n"));
+                let lines = String::from_iter(written.chain(gone));
+                format!("{lines}{} written, {} taken out", rewritten.len(), dropped.len())
+            }
             Done::Moved { .. } if self.changed.is_empty() => "nothing to do".into(),
             Done::Moved { dropped } => format!(
                 "{} {} of {}{}",

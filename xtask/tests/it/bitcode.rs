@@ -126,3 +126,29 @@ fn neither_a_commit_nor_a_stash_hides_old_bitcode() {
         is_current_or_refused("331 7");
     }
 }
+
+#[test]
+fn patches_and_the_users_commits_count_from_the_floor() {
+    let s = Sandbox::shaped();
+    let git = |arguments: &str| s.git(&format!("-C external/ZLUDA {arguments}"));
+    let floor = git("rev-parse HEAD");
+    let report = || s.run("capture-runtime --dry-run --json").ok().json();
+    s.run("patches apply").ok();
+    let replay = "zluda/src/impl/d4r_replay.rs";
+    assert_eq!(report()["sourceBase"], floor.trim());
+    assert_eq!(report()["sourceChanges"], serde_json::json!({ replay: "M" }));
+
+    s.write("external/ZLUDA/notes.md", "mine\n");
+    git("add notes.md");
+    git("commit -q --amend --no-edit");
+    assert_eq!(report()["patches"][0]["state"], "edited");
+    assert_eq!(report()["sourceChanges"], serde_json::json!({ "notes.md": "A", replay: "M" }));
+    s.remove("external/ZLUDA/notes.md");
+    assert_eq!(report()["sourceChanges"], serde_json::json!({ replay: "M" }));
+
+    s.edit(HELPERS, "0", "1");
+    git("commit -qam Helper");
+    s.refuses("capture-runtime", &["older than its source"]);
+    s.run("patches export").ok();
+    s.refuses("capture-runtime", &["older than its source"]);
+}

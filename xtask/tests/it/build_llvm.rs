@@ -128,3 +128,23 @@ fn a_submodule_is_known_by_its_content_and_so_is_a_build_from_elsewhere() {
     other.edit_backdated(CORE, "= 8", "= 9");
     other.refuses("capture-runtime --bare", &["not built from this source", "core.c"]);
 }
+
+#[test]
+#[ignore = "needs cmake and ninja"]
+fn llvms_series_counts_by_its_files_and_not_by_its_commits() {
+    let s = Sandbox::shaped();
+    s.commit(&format!("{SOURCE}/ext/llvm-project"));
+    s.git(&format!("-C {SOURCE} rm -qr --cached ext/llvm-project"));
+    s.commit(SOURCE);
+    s.write("xtask.toml", "llvm-patches = 'llvm-patches'\n");
+    s.write("llvm-patches/README.md", "");
+    s.run("patches apply").ok();
+    s.edit(CORE, "= 7", "= 8");
+    s.run("build-llvm").ok();
+    s.run("patches save 1.patch").ok();
+    let report = s.run("capture-runtime --bare --dry-run --json").ok().json();
+    assert_eq!(report["sourceChanges"], serde_json::json!({ "ext/llvm-project/llvm/core.c": "M" }));
+    s.edit("llvm-patches/1.patch", "= 8", "= 9");
+    s.run("patches apply").ok();
+    s.refuses("capture-runtime --bare", &["core.c", "cargo xtask build-llvm"]);
+}

@@ -28,10 +28,15 @@ mod module_cache;
 mod module_staleness;
 mod patch_formats;
 mod patches;
+mod patches_export;
+#[cfg(unix)]
+mod patches_kills;
 mod patches_oracle;
+mod patches_plain;
 mod patches_rebase;
-mod patches_record;
 mod patches_save;
+mod patches_submodules;
+mod patches_upgrade;
 mod preflight;
 mod project;
 mod released;

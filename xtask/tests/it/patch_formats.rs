@@ -7,13 +7,11 @@ use crate::support::*;
 fn a_patch_that_cannot_do_what_it_says_is_refused_by_its_cause() {
     let s = Sandbox::unpatched();
     s.write("src/.gitmodules", "path = ext/empty\npath = ext/full\n");
-    s.write("src/ext/full/inner", numbers());
     let good = replacing("a", 5, "five");
     let about = |file: &str, hunk: &str| format!("--- a/{file}\n+++ b/{file}\n{hunk}");
     let commit = format!("Subproject commit {}", "1".repeat(40));
     for (patch, cause) in [
         (about("a", "@@ -4,0 +5 @@\n+added\n"), "no context"),
-        (about("a", "@@ -4 +4 @@\n-line 5\n+five\n"), "no context"),
         (good.replace("+five\n", "+five\n+more\n+and more\n"), "counts are wrong"),
         (good.clone() + "+more\n", "counts are wrong"),
         (good.replace(",3", ",4") + &replacing("b", 5, "five"), "counts are wrong"),
@@ -33,15 +31,12 @@ fn a_patch_that_cannot_do_what_it_says_is_refused_by_its_cause() {
         (
             good.clone()
                 + &about("ext/full", &format!("@@ -1 +1 @@\n-{commit}\n+{commit}-dirty\n")),
-            "ext/full` as dirty",
+            "submodule as dirty",
         ),
-        (replacing("ext/empty/x", 5, "five"), "submodule ext/empty is empty"),
-        (
-            "--- /dev/null\n+++ b/ext/empty/x\n@@ -0,0 +1 @@\n+x\n".into(),
-            "submodule ext/empty is empty",
-        ),
-        (replacing("inner", 5, "five"), "start at the submodule ext/full"),
-        (good.replace("line 4", "other"), "another version of a"),
+        (replacing("ext/empty/x", 5, "five"), "files of the submodule ext/empty"),
+        (good.replace("line 4", "line  4"), "blanks or line ends"),
+        ("only prose\n".into(), "holds no change"),
+        ("--- /dev/null\n+++ b/../x\n@@ -0,0 +1 @@\n+x\n".into(), "../x"),
         ("diff --git a/l b/l\nnew file mode 120000\n".into(), "symbolic link"),
     ] {
         s.write("zluda-patches/1.patch", &patch);
@@ -63,7 +58,7 @@ fn a_list_selects_and_orders_and_without_one_nothing_is_passed_over_in_silence()
         "zluda-patches/windows/3.patch",
         replacing("b", 5, "five").replace(" a/", " x/y/").replace(" b/", " x/y/"),
     );
-    s.run("patches apply").ok().says(&["cover letter", "1.patch.txt, windows/", "applied 1 of 1"]);
+    s.run("patches apply").ok().says(&["1.patch.txt, windows/", "applied 1 of 1"]);
     for form in
         windows_forms("2.DIFF  # first\n\n1.patch.txt -p1\n#gone.patch\nwindows/3.patch -p2\n")
     {
@@ -103,61 +98,6 @@ fn a_copy_starts_from_the_file_as_it_was() {
     }
 }
 
-/// The files have few different lines, so hunks fit in several places, and have moved since.
-#[test]
-fn places_hunks_where_git_does() {
-    let s = Sandbox::new();
-    let mut random = Random(13);
-    let mut change = |lines: &[String], times: usize| {
-        let mut lines = lines.to_vec();
-        for _ in 0..times {
-            let at = random.below(lines.len() + 1);
-            let end = (at + random.below(2)).min(lines.len());
-            lines.splice(at..end, (0..random.below(3)).map(|_| format!("{}\n", random.below(5))));
-        }
-        lines
-    };
-    s.write("xtask.toml", "source = 'src'\n");
-    let mut fitted = 0;
-    for round in 0..if cfg!(windows) { 8 } else { 60 } {
-        let old = change(&[], 60);
-        let (new, moved) = (change(&old, 3), change(&old, round % 3));
-        let end = ["", "no line end"][round % 2];
-        for (name, lines) in [("a/f", &old), ("b/f", &new), ("src/f", &moved), ("git/f", &moved)] {
-            s.write(name, lines.concat() + end);
-        }
-        let diff = s
-            .command("git", &format!("diff --no-index --no-prefix -U{} a/f b/f", 2 + round % 2))
-            .run()
-            .stdout;
-        // Applied once, so that the record vouches for the file and nothing is inferred.
-        s.write(
-            "zluda-patches/1.patch",
-            "--- a/f\n+++ b/f\n".to_string() + &whole(&s.read("src/f")),
-        );
-        s.write("src/f", "start\n");
-        if s.exists("build") {
-            s.remove("build");
-        }
-        let _ = std::fs::remove_file(s.path("zluda-patches/2.patch"));
-        s.run("patches apply").ok();
-        s.write("zluda-patches/2.patch", &diff);
-        let by_git =
-            s.command("git", "apply ../zluda-patches/2.patch").current_dir(s.path("git")).run();
-        assert_eq!(s.run("patches apply").code == Some(0), by_git.code == Some(0), "{diff}");
-        assert_eq!(s.read("src/f"), s.read("git/f"), "{diff}");
-        fitted += usize::from(by_git.code == Some(0));
-    }
-    assert!(fitted > 3);
-}
-
-/// A hunk that turns the line `start` into `text`.
-fn whole(text: &str) -> String {
-    let added: String = text.lines().map(|line| format!("+{line}\n")).collect();
-    let end = if text.ends_with('\n') { "" } else { "\\ No newline at end of file\n" };
-    format!("@@ -1 +1,{} @@\n-start\n{added}{end}", text.lines().count())
-}
-
 #[test]
 fn takes_what_git_and_patch_take() {
     let rename = |from: &str, to: &str| {
@@ -177,7 +117,12 @@ fn takes_what_git_and_patch_take() {
             numbers(),
         ),
         (
-            format!("--- a\n+++ copy\n{}", hunk(5, "five")),
+            format!("--- src/a.orig\n+++ src/a\n{}", hunk(5, "five")),
+            twice.replacen("line 5", "five", 1),
+            numbers(),
+        ),
+        (
+            format!("--- a.orig\t2026-01-01\n+++ a\t2026-01-01\n{}", hunk(5, "five")),
             twice.replacen("line 5", "five", 1),
             numbers(),
         ),
@@ -198,11 +143,18 @@ fn takes_what_git_and_patch_take() {
 }
 
 #[test]
-fn a_sparse_checkout_is_not_blamed_on_the_patch() {
+fn paths_without_prefixes_start_at_the_top() {
     let s = Sandbox::unpatched();
-    s.write("src/docs/d", numbers());
+    s.write("src/sub/a", numbers());
     s.commit("src");
-    s.git("-C src sparse-checkout set other");
-    s.write("zluda-patches/1.patch", replacing("docs/d", 5, "five"));
-    s.refuses("patches apply", &["a sparse checkout leaves out docs/d"]);
+    s.edit("src/sub/a", "line 5", "five");
+    s.write("zluda-patches/1.patch", s.git("-C src diff --no-prefix"));
+    s.in_src("checkout sub/a");
+    s.write(
+        "zluda-patches/2.patch",
+        replacing("sub/a", 15, "fifteen").replace(" a/", " ").replace(" b/", " "),
+    );
+    s.run("patches apply").ok();
+    let patched = numbers().replace("line 5", "five").replace("line 15", "fifteen");
+    assert_eq!((s.read("src/a"), s.read("src/sub/a")), (numbers(), patched));
 }

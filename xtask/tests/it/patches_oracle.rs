@@ -1,493 +1,298 @@
-//! Random work on a source and its series, with every step held to the rules of `docs/patches.md`.
+//! Random days of work with `patches` and with git, held to what git alone makes of the series.
 //!
-//! The truth is what real `git apply` makes of the clean commit. Each file is a row of *slots*:
-//! functions that all have the same text, so that every hunk fits in many places. Whatever a patch
-//! or the user writes there has a number of its own, so that its loss shows.
+//! Each line that the user writes is a *token* of its own, so it is plain to see where one is, or is lost.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde_json::Value;
+use std::collections::BTreeSet;
 
 use crate::support::*;
 
-const FILES: [&str; 2] = ["a", "b"];
-const SLOTS: usize = 5;
-const SLOT: &str = "{\n  x\n  x\n  y\n  x\n  head\n  value\n  tail\n  x\n  y\n  x\n\n}\n";
-const NOTE: &str = "  // note";
-const MINE: &str = "  mine";
+type Tokens = BTreeSet<String>;
 
-/// The slots of both files, in a row.
-type Slots = Vec<String>;
-
-/// A patch as git applies it.
-#[derive(Clone)]
-struct Stage {
-    name: String,
-    text: String,
-    before: Slots,
-    after: Slots,
-}
-
-impl Stage {
-    fn slots(&self) -> impl Iterator<Item = usize> {
-        (0..self.before.len()).filter(|at| self.before[*at] != self.after[*at])
-    }
-}
-
-struct World {
+struct Day {
     s: Sandbox,
     random: Random,
-    numbers: std::ops::RangeFrom<usize>,
-    story: Vec<String>,
-    /// The series as each successful `apply` or `save` left it in the source.
-    written: Vec<Vec<Stage>>,
-    /// The lines that `save` has put into a patch.
-    saved: BTreeSet<String>,
-    /// The texts of the patches that each commit holds.
-    committed: BTreeMap<Slots, Vec<String>>,
+    count: usize,
+    /// Those that the user or a colleague has overwritten on purpose.
+    retired: Tokens,
+    /// The tag of upstream's commit.
+    floor: String,
 }
 
 #[test]
-fn any_sequence_of_steps_keeps_the_rules() {
-    for seed in seeds(if cfg!(windows) { 1 } else { 6 }) {
-        let mut world = World::new(seed);
-        (0..if cfg!(windows) { 8 } else { 25 }).for_each(|_| world.step());
-        world.follow_the_messages();
-    }
-}
-
-impl Drop for World {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{}", self.story.join("\n"));
-            eprintln!("{}", self.s.git("-C src diff HEAD"));
-            self.series().iter().for_each(|(name, text)| eprintln!("== {name}\n{text}"));
+fn no_work_is_lost_and_the_series_gives_what_was_saved() {
+    let mut successes = BTreeSet::new();
+    for seed in seeds(3) {
+        let mut day = Day::new(seed);
+        for round in 0..30 {
+            eprintln!("seed {seed}, round {round}");
+            successes.extend(day.step());
         }
     }
+    assert_eq!(Vec::from_iter(successes), ["apply", "export", "rebase", "revert", "save"]);
 }
 
-impl World {
+fn tokens(text: &str) -> Tokens {
+    text.split([' ', '\n', '+', '-'])
+        .filter(|word| word.starts_with("token_"))
+        .map(String::from)
+        .collect()
+}
+
+impl Day {
     fn new(seed: u64) -> Self {
-        let s = Sandbox::new();
-        s.write("xtask.toml", "source = 'src'\n");
-        s.write("zluda-patches/series", "");
-        // Upstream has edited the last slot of each file.
-        for (branch, last) in [("other", "  upstream"), ("start", "  value")] {
-            for file in FILES {
-                s.write(
-                    &format!("src/{file}"),
-                    SLOT.repeat(SLOTS - 1) + &SLOT.replace("  value", last),
-                );
-            }
-            s.commit("src");
-            s.git(&format!("-C src branch -f {branch}"));
-        }
-        let story = vec![format!("seed {seed}")];
-        let mut world = Self {
-            s,
-            random: Random(seed),
-            numbers: 1..,
-            story,
-            written: vec![],
-            saved: BTreeSet::new(),
-            committed: BTreeMap::new(),
-        };
-        (0..3).for_each(|_| world.write_patch(None));
-        world.apply();
-        world
-    }
-
-    fn step(&mut self) {
-        let names: Vec<String> = self.series().into_iter().map(|(name, _)| name).collect();
-        let some_patch = names.get(self.random.below(names.len())).cloned();
-        match self.random.below(20) {
-            0..3 => self.edit(),
-            3..6 => self.apply(),
-            6 => self.revert(),
-            7 | 8 => {
-                let name = self.new_name();
-                self.save(&name);
-            }
-            9 => some_patch.into_iter().for_each(|name| self.save(&name)),
-            10 => self.write_patch(None),
-            11 | 12 => self.write_patch(some_patch),
-            13 => self.list(names.into_iter().rev()),
-            14 => self.list(names.into_iter().filter(|name| Some(name) != some_patch.as_ref())),
-            15 => {
-                let what =
-                    ["checkout -q .", "checkout -q a", "reset -q --hard"][self.random.below(3)];
-                self.git(what);
-            }
-            16 => self.git("stash -q"),
-            // Only onto a clean source, where git merges nothing.
-            17 if self.files() == self.commit() => self.git("stash pop -q"),
-            18 => self.commit_all(),
-            19 => self.git("switch -q --detach other"),
-            _ => self.edit(),
-        }
-        self.check_the_states();
-    }
-
-    // What the user does.
-
-    fn number(&mut self) -> usize {
-        self.numbers.next().unwrap()
-    }
-
-    fn new_name(&mut self) -> String {
-        format!("{}.patch", self.number())
-    }
-
-    /// Git may refuse, as when nothing is stashed. What it cannot merge is given up.
-    fn git(&mut self, arguments: &str) {
-        self.story.push(format!("git {arguments}"));
-        let identity = "-c user.name=test -c user.email=test@example.invalid";
-        // Git may well refuse a random step.
-        _ = self.s.command("git", &format!("-C src {identity} {arguments}")).run();
-        if !self.s.git("-C src ls-files --unmerged").is_empty() {
-            self.s.git("-C src reset -q --hard");
-        }
-    }
-
-    /// Only where it is clear what the commit then holds: all that we wrote last, and the user's
-    /// lines in slots that no patch has changed.
-    fn commit_all(&mut self) {
-        let (files, stages) = (self.files(), self.written.last().cloned().unwrap_or_default());
-        let is_clear = |(slot, written): (&String, &String)| {
-            slot == written
-                || *written == SLOT
-                    && slot.lines().any(|line| line.starts_with(NOTE))
-                    && self.without_notes(slot) == SLOT
-        };
-        if stages.first().is_some_and(|first| first.before == self.commit())
-            && files.iter().zip(&self.result(&stages)).all(is_clear)
-        {
-            let mut texts = self.committed.get(&self.commit()).cloned().unwrap_or_default();
-            texts.extend(stages.into_iter().map(|stage| stage.text));
-            self.committed.insert(files, texts);
-            self.git("commit -qam mine");
-        }
-    }
-
-    /// Adds a note within the context of a slot's changes, or rewrites what lies between `head` and `tail`.
-    fn edit(&mut self) {
-        let (mut slots, number) = (self.files(), self.number());
-        let at = self.random.below(slots.len());
-        slots[at] = match self.random.below(3) {
-            0 => with_value(&slots[at], &format!("{MINE} {number}\n")),
-            _ => slots[at].replace("  head\n", &format!("{NOTE} {number}\n  head\n")),
-        };
-        self.story.push(format!("edit {number} in slot {at}"));
-        self.write_slots("src", &slots);
-    }
-
-    /// A new patch at the end of the series, or another version of one.
-    fn write_patch(&mut self, revised: Option<String>) {
-        let Some(stages) = self.truth() else { return };
-        let own = stages.iter().find(|stage| Some(&stage.name) == revised.as_ref());
-        let before = own.map_or(self.result(&stages), |stage| stage.before.clone());
-        let name = revised.unwrap_or_else(|| self.new_name());
-        let mut after = before.clone();
-        for _ in 0..=self.random.below(2) {
-            let (at, line) =
-                (self.random.below(after.len()), format!("  patch {}\n", self.number()));
-            after[at] = match self.random.below(5) {
-                0 => after[at].replace("  tail\n", &(line + "  tail\n")),
-                1 => with_value(&after[at], ""),
-                2 => after[at].replace("  tail\n  x\n  y\n", "  tail\n  y\n  x\n"),
-                _ => with_value(&after[at], &line),
-            };
-        }
-        if after == before {
-            return;
-        }
-        self.write_slots("diff/a", &before);
-        self.write_slots("diff/b", &after);
-        let diff = self.s.command("git", "-C diff diff --no-index --no-prefix a b").run();
-        self.s.write(&format!("zluda-patches/{name}"), diff.stdout);
-        self.story.push(format!("write {name}"));
-        if own.is_none() {
-            self.s.append("zluda-patches/series", &format!("{name}\n"));
-        }
-    }
-
-    fn list(&mut self, names: impl Iterator<Item = String>) {
-        let list: String = names.map(|name| name + "\n").collect();
-        self.story.push(format!("list {list:?}"));
-        self.s.write("zluda-patches/series", list);
-    }
-
-    // What the tool does.
-
-    /// A failure must change nothing.
-    fn succeeds(&mut self, action: &str) -> bool {
-        let before = (self.files(), self.s.tree("zluda-patches"));
-        let outcome = self.s.run(&format!("patches {action}"));
-        self.story.push(format!("patches {action}\n{}{}", outcome.stdout, outcome.stderr));
-        if outcome.code != Some(0) {
-            outcome.exits(1);
-            assert_eq!(
-                (self.files(), self.s.tree("zluda-patches")),
-                before,
-                "a failure changed something"
+        let (s, mut random) = (Sandbox::unpatched(), Random(seed));
+        // Few different lines, so that a hunk has look-alikes.
+        for file in ["a", "b", "c"] {
+            s.write(
+                &format!("src/{file}"),
+                String::from_iter((0..40).map(|_| format!("{}\n", random.below(6)))),
             );
+        }
+        s.commit("src");
+        s.in_src("tag up0");
+        s.git("clone -q src reference");
+        if seed % 2 == 1 {
+            s.set("base", "up0");
+        }
+        let mut day = Self { s, random, count: 0, retired: Tokens::new(), floor: "up0".into() };
+        day.edit("src");
+        day.save();
+        day
+    }
+
+    /// Returns the action of ours, if it ran one with success.
+    fn step(&mut self) -> Option<&'static str> {
+        let is_on_stack = self.s.in_src("log -1 --format=%s").as_str() != "change";
+        match self.random.below(16) {
+            0..=2 => self.edit("src"),
+            3..=5 => {
+                self.edit("src");
+                return self.save().then_some("save");
+            }
+            6 | 7 => return self.switch("apply").then_some("apply"),
+            8 => return self.switch("revert").then_some("revert"),
+            9 => self.revise(),
+            10 if is_on_stack => self.commit(),
+            11 if is_on_stack => {
+                self.commit();
+                return self.export().then_some("export");
+            }
+            12 | 13 => return self.rebase().then_some("rebase"),
+            _ => self.git_of_the_user(is_on_stack),
+        }
+        None
+    }
+
+    fn token(&mut self) -> String {
+        self.count += 1;
+        format!("token_{}_", self.count)
+    }
+
+    fn texts(&self, folder: &str) -> Vec<(String, String)> {
+        let entries = self.s.path(folder).read_dir_utf8().unwrap().map(|entry| entry.unwrap());
+        let files = entries.filter(|entry| entry.path().is_file());
+        let mut texts = Vec::from_iter(
+            files.map(|file| (file.path().to_string(), self.s.read(file.path().as_str()))),
+        );
+        texts.sort();
+        texts
+    }
+
+    fn tokens_in(&self, folder: &str) -> Tokens {
+        self.texts(folder).iter().flat_map(|(_, text)| tokens(text)).collect()
+    }
+
+    /// In the files, the series, a stash, or a commit that HEAD or a branch has.
+    fn held(&self) -> Tokens {
+        let in_git = tokens(&self.s.in_src("log --patch --format= HEAD --branches --glob=stash*"));
+        &(&(&in_git | &self.tokens_in("src")) | &self.tokens_in("zluda-patches")) - &self.retired
+    }
+
+    fn edit(&mut self, folder: &str) {
+        let (token, texts) = (self.token(), self.texts(folder));
+        let (file, text) = &texts[self.random.below(texts.len())];
+        let mut lines = Vec::from_iter(text.lines());
+        let at = self.random.below(lines.len());
+        match self.random.below(12) {
+            0 => return self.s.write(&format!("{folder}/new{}", self.count), token + "\n"),
+            1 => return self.s.rename(file, &format!("{folder}/moved{}", self.count)),
+            2..=5 => self.retired.extend(tokens(std::mem::replace(&mut lines[at], &token))),
+            _ => lines.insert(at, &token),
+        }
+        self.s.write(file, lines.join("\n") + "\n");
+    }
+
+    /// What a pull brings.
+    fn revise(&mut self) {
+        let all = Vec::from_iter(self.tokens_in("zluda-patches"));
+        if let Some(old) = all.get(self.random.below(all.len() + 1)) {
+            let new = self.token();
+            self.texts("zluda-patches")
+                .iter()
+                .for_each(|(file, text)| self.s.write(file, text.replace(old, &new)));
+            self.retired.insert(old.clone());
+        }
+    }
+
+    fn commit(&mut self) {
+        self.edit("src");
+        self.s.in_src("add -A");
+        let is_on_a_patch = !self.s.in_src("log -1 --format=%s").contains("starts here");
+        match is_on_a_patch && self.random.below(2) == 0 {
+            true => self.s.in_src("commit -q --allow-empty --amend --no-edit"),
+            false => self.s.in_src(&format!("commit -q --allow-empty -m work{}", self.count)),
+        };
+    }
+
+    fn git_of_the_user(&mut self, is_on_stack: bool) {
+        let to_floor = format!("reset -q {}", self.floor);
+        let choices =
+            ["stash -q -u", "stash pop -q", "add -A", "reset -q", "reset -q --hard", &to_floor];
+        let choice = choices[self.random.below(choices.len() - usize::from(!is_on_stack))];
+        eprintln!("git {choice}");
+        let identity = "-C src -c user.name=t -c user.email=t@example.invalid";
+        if self.s.command("git", &format!("{identity} {choice}")).run().code != Some(0) {
+            self.s.in_src("reset -q --hard");
+        }
+    }
+
+    /// Runs an action, which loses nothing, moves no branch of the user's, and changes nothing if it refuses.
+    fn run(&self, action: &str) -> Outcome {
+        let (held, before) = (self.held(), self.s.visible_state());
+        let outcome = self.s.run(&format!("patches {action} --json"));
+        eprintln!("patches {action}: {}", outcome.stderr);
+        assert_eq!(self.s.in_src("rev-parse main"), self.s.in_src("rev-parse up0"));
+        assert_eq!(&held - &self.held(), Tokens::new(), "lost");
+        if outcome.code != Some(0) && !outcome.stderr.contains("conflicts with") {
+            assert!(
+                outcome.stderr.trim().contains('\n') || outcome.stderr.contains("no edit"),
+                "no way out"
+            );
+            assert_eq!((outcome.code, self.s.visible_state()), (Some(1), before));
+        }
+        outcome
+    }
+
+    fn reference(&self, arguments: &str) -> Outcome {
+        let settings =
+            "-C reference -c user.name=t -c user.email=t@example.invalid -c core.editor=:";
+        self.s.command("git", &format!("{settings} {arguments}")).run()
+    }
+
+    fn names(&self) -> Vec<String> {
+        if self.s.exists("zluda-patches/series") {
+            return self.s.read("zluda-patches/series").lines().map(String::from).collect();
+        }
+        self.s.tree("zluda-patches").into_keys().filter(|name| name.ends_with(".patch")).collect()
+    }
+
+    /// Commits each patch on the floor, in the reference. Returns the tree.
+    fn apply_with_git(&self) -> String {
+        self.reference(&format!("checkout -qf --detach {}", self.floor)).ok();
+        for name in self.names() {
+            self.reference(&format!("apply --index ../zluda-patches/{name}")).ok();
+            self.reference("commit -qm patch").ok();
+        }
+        self.reference("rev-parse HEAD^{tree}").ok().stdout.trim().into()
+    }
+
+    fn tree(&self) -> String {
+        self.s.in_src("rev-parse HEAD^{tree}")
+    }
+
+    fn switch(&self, action: &str) -> bool {
+        let in_head = tokens(&self.s.in_src("log --patch --format="));
+        let edits = &(&self.tokens_in("src") - &in_head) - &self.tokens_in("zluda-patches");
+        let outcome = self.run(action);
+        if outcome.stderr.contains("patches export") {
+            self.s.follow(&outcome, "git reset");
+        }
+        if outcome.code != Some(0) {
             return false;
+        }
+        assert_eq!(
+            &(&edits - &self.retired) - &self.tokens_in("src"),
+            Tokens::new(),
+            "edits stay in the files"
+        );
+        if action == "revert" {
+            assert_eq!(
+                self.s.in_src("rev-parse HEAD"),
+                self.s.in_src(&format!("rev-parse {}", self.floor))
+            );
+        } else if outcome.json()["commits"] == serde_json::json!([]) {
+            assert_eq!(self.tree(), self.apply_with_git());
         }
         true
     }
 
-    fn apply(&mut self) {
-        let before = self.files();
-        if self.succeeds("apply")
-            && let Some(stages) = self.truth()
-        {
-            self.check_the_move(&before, &self.result(&stages));
-            self.written.push(stages);
+    fn save(&mut self) -> bool {
+        let (names, files) = (self.names(), self.s.files());
+        let new = format!("{:04}-{}.patch", self.random.below(20), self.count);
+        let name = names.get(self.random.below(2 * names.len() + 1)).unwrap_or(&new);
+        let has_saved = self.run(&format!("save {name}")).code == Some(0);
+        if has_saved {
+            assert_eq!((self.s.files(), self.s.in_src("status --porcelain")), (files, "".into()));
+            assert_eq!(self.tree(), self.apply_with_git());
         }
+        has_saved
     }
 
-    fn revert(&mut self) {
-        let before = self.files();
-        if self.succeeds("revert") {
-            self.check_the_move(&before, &self.commit());
-            self.written.push(Vec::new());
-        }
-    }
-
-    fn save(&mut self, name: &str) {
-        let (before, old_stages) = (self.files(), self.truth());
-        let was_in_conflict = self.states().values().any(|state| state == "conflict");
-        if !self.succeeds(&format!("save {name}")) {
-            return;
-        }
-        self.check_the_edits_are_kept(&before);
-        let patch = self.s.read(&format!("zluda-patches/{name}"));
-        self.saved.extend(patch.lines().filter_map(|line| Some(line.strip_prefix('+')?.into())));
-        if was_in_conflict {
-            self.written.extend(self.truth());
-            return;
-        }
-        let stages = self.truth().expect("the saved series does not apply");
-        assert_eq!(self.files(), before, "save changed the source");
-        assert_eq!(self.result(&stages), before, "the saved series does not give the files");
-        let old_stages = old_stages.unwrap_or_default();
-        for (at, stage) in old_stages.iter().enumerate().filter(|(_, stage)| stage.name != name) {
-            assert!(!self.is_undone(&old_stages, at, &before), "save undid {}", stage.name);
-        }
-        self.written.push(stages);
-    }
-
-    /// Does what each conflict says, until the series is applied.
-    fn follow_the_messages(&mut self) {
-        let before = self.files();
-        for _ in 0..2 * self.series().len() + 6 {
-            if self.series().is_empty() {
-                self.write_patch(None);
-            }
-            if self.succeeds("apply") {
-                assert!(self.states().values().all(|state| state == "applied"));
-                return self.check_the_edits_are_kept(&before);
-            }
-            let report = self.s.run("patches status --json").ok().json();
-            let patches = report["patches"].as_array().unwrap();
-            let Some(first) = patches.iter().find(|patch| patch["state"] == "conflict") else {
-                continue;
-            };
-            let name = first["name"].as_str().unwrap();
-            assert!(first["conflict"].as_str().unwrap().contains(&format!("patches save {name}")));
-            // The change by hand.
-            for file in FILES {
-                let path = format!("src/{file}");
-                self.s.write(
-                    &path,
-                    self.s.read(&path).replacen("{\n", &format!("{{\n  by hand, for {name}\n"), 1),
-                );
-            }
-            if !self.succeeds(&format!("save {name}")) {
-                let said = self.story.last().unwrap().clone();
-                let (start, _) = said
-                    .split_once(": the source's commit has its lines")
-                    .expect("the way out is refused");
-                let others = self.series().into_iter().map(|(name, _)| name);
-                self.list(others.filter(|name| !start.ends_with(&format!(" {name}"))));
-            }
-        }
-        panic!("the messages lead nowhere");
-    }
-
-    // The rules.
-
-    fn check_the_states(&mut self) {
-        let (states, files, truth) = (self.states(), self.files(), self.truth());
-        self.story.push(format!("{states:?}"));
-        let passes = self.s.run("patches check").code == Some(0);
-        let Some(stages) = truth else {
-            return assert!(
-                !passes || self.has_result_of_a_patch(),
-                "check passes a series that git cannot apply"
+    fn export(&self) -> bool {
+        let (files, tree) = (self.s.files(), self.tree());
+        let has_exported = self.run("export").code == Some(0);
+        if has_exported {
+            assert_eq!(
+                (self.s.files(), self.tree(), self.apply_with_git()),
+                (files, tree.clone(), tree)
             );
-        };
-        let has_conflict = states.values().any(|state| state == "conflict");
-        for (at, stage) in stages.iter().enumerate() {
-            let state = &states[&stage.name];
-            // Behind a conflict, a patch may still lie where we put it, though git would now move it.
-            let slots = |stage: &Stage| Vec::from_iter(stage.slots());
-            let mut as_written = self.written.iter().flatten().filter(|old| old.text == stage.text);
-            let may_lag = has_conflict && as_written.any(|old| slots(old) != slots(stage));
-            if self.is_undone(&stages, at, &files) && !may_lag {
-                assert_ne!(state, "applied", "the old text of {} is back", stage.name);
+        }
+        has_exported
+    }
+
+    /// Upstream changes some lines, and may merge the first patch. Both sides resolve for the patch.
+    fn rebase(&mut self) -> bool {
+        self.s.in_src("stash -q -u");
+        let new = format!("up{}", self.token().replace("token", ""));
+        self.reference(&format!("checkout -qf --detach {}", self.floor)).ok();
+        if let Some(first) = self.names().first().filter(|_| self.random.below(3) == 0) {
+            self.reference(&format!("apply ../zluda-patches/{first}")).ok();
+        }
+        (0..3).for_each(|_| self.edit("reference"));
+        self.s.commit("reference");
+        self.reference(&format!("tag {new}")).ok();
+        self.s.in_src("fetch -q --tags ../reference");
+        if self.s.status().contains('@') {
+            self.reference("fetch -q ../src HEAD").ok();
+            self.reference("checkout -q FETCH_HEAD").ok();
+        } else {
+            self.apply_with_git();
+        }
+
+        let (before, held) = (self.s.visible_state(), self.held());
+        let mut ours = self.run(&format!("rebase {new}"));
+        if ours.code != Some(0) && !ours.stderr.contains("conflicts with") {
+            return false;
+        }
+        let mut gits = self.reference(&format!("rebase --empty=drop --onto {new} {}", self.floor));
+        while gits.code != Some(0) {
+            ours.fails(&["conflicts with"]);
+            let can_take_theirs = self.reference("checkout --theirs .").code == Some(0);
+            if !can_take_theirs || self.random.below(4) == 0 {
+                self.reference("rebase --abort").ok();
+                self.s.run("patches rebase --abort").ok();
+                assert_eq!((self.s.visible_state(), self.held()), (before, held));
+                return false;
             }
+            self.reference("add -A").ok();
+            self.s.in_src("checkout --theirs .");
+            gits = self.reference("rebase --continue");
+            ours = self.s.run("patches rebase --continue");
         }
-        // The files are as we wrote them, apart from the user's own lines.
-        if self.written.last().is_some_and(|last| same_series(last, &stages))
-            && stages
-                .iter()
-                .flat_map(Stage::slots)
-                .all(|slot| self.without_notes(&files[slot]) == self.result(&stages)[slot])
-        {
-            assert!(states.values().all(|state| state == "applied"), "an applied patch is not");
-        }
+        ours.ok();
+        self.floor = new;
+        let by_git = self.reference("rev-parse HEAD^{tree}").ok().stdout.trim().to_string();
+        assert_eq!((self.tree(), self.apply_with_git()), (by_git.clone(), by_git));
+        true
     }
-
-    /// Whether by chance the commit is, in some file, just what a patch says that it makes.
-    fn has_result_of_a_patch(&self) -> bool {
-        let ids = self.s.git("-C src rev-parse HEAD:a HEAD:b");
-        let committed = self.committed.get(&self.commit()).cloned().unwrap_or_default();
-        let mut texts = self
-            .series()
-            .into_iter()
-            .map(|(_, text)| text)
-            .filter(|text| !committed.contains(text));
-        texts.any(|text| ids.lines().any(|id| text.contains(&format!("..{}", &id[..7]))))
-    }
-
-    /// Whether a slot of the stage is as it was before, and as at no time after.
-    fn is_undone(&self, stages: &[Stage], at: usize, files: &Slots) -> bool {
-        stages[at].slots().any(|slot| {
-            let now = self.without_notes(&files[slot]);
-            stages[..=at].iter().any(|stage| stage.before[slot] == now)
-                && stages[at..].iter().all(|stage| stage.after[slot] != now)
-        })
-    }
-
-    /// Each slot that held nothing of the user's but notes must now be as in `goal`.
-    fn check_the_move(&self, before: &Slots, goal: &Slots) {
-        self.check_the_edits_are_kept(before);
-        let (commit, now, series) = (self.commit(), self.files(), self.series());
-        let is_listed = |stage: &Stage| series.iter().any(|(name, _)| *name == stage.name);
-        // What we wrote last is ours, and so is an earlier version of a patch of the series.
-        let earlier = self.written.iter().filter(|stages| stages.iter().all(is_listed));
-        let ours: Vec<&Vec<Stage>> = earlier.chain(self.written.last()).collect();
-        for (file, slots) in before.chunks(SLOTS).enumerate() {
-            let range = file * SLOTS..(file + 1) * SLOTS;
-            let bare: Slots = slots.iter().map(|slot| self.without_notes(slot)).collect();
-            let is_ours = |stages: &&Vec<Stage>| {
-                stages
-                    .first()
-                    .is_some_and(|first| first.before[range.clone()] == commit[range.clone()])
-                    && stages.last().is_some_and(|last| last.after[range.clone()] == bare)
-            };
-            if bare == commit[range.clone()] || ours.iter().any(is_ours) {
-                let now: Slots =
-                    now[range.clone()].iter().map(|slot| self.without_notes(slot)).collect();
-                assert_eq!(now, goal[range], "the file {} is not as git makes it", FILES[file]);
-            }
-        }
-    }
-
-    fn check_the_edits_are_kept(&self, before: &Slots) {
-        let (now, saved) = (self.files().concat(), self.saved_lines());
-        for line in before.iter().flat_map(|slot| slot.lines()) {
-            let is_edit =
-                (line.starts_with(NOTE) || line.starts_with(MINE)) && !saved.contains(line);
-            assert!(!is_edit || now.lines().any(|kept| kept == line), "the edit `{line}` is lost");
-        }
-    }
-
-    /// The user's lines that are no longer edits.
-    fn saved_lines(&self) -> BTreeSet<String> {
-        &self.saved | &self.commit().concat().lines().map(String::from).collect()
-    }
-
-    fn without_notes(&self, slot: &str) -> String {
-        if !slot.contains(NOTE) {
-            return slot.into();
-        }
-        let saved = self.saved_lines();
-        let is_kept = |line: &&str| !line.starts_with(NOTE) || saved.contains(line.trim_end());
-        slot.split_inclusive('\n').filter(is_kept).collect()
-    }
-
-    // What there is.
-
-    fn states(&self) -> BTreeMap<String, String> {
-        let report = self.s.run("patches status --json").ok().json();
-        let text = |value: &Value| value.as_str().unwrap().to_string();
-        let patches = report["patches"].as_array().unwrap();
-        patches.iter().map(|patch| (text(&patch["name"]), text(&patch["state"]))).collect()
-    }
-
-    fn series(&self) -> Vec<(String, String)> {
-        let list = self.s.read("zluda-patches/series");
-        list.lines()
-            .map(|name| (name.into(), self.s.read(&format!("zluda-patches/{name}"))))
-            .collect()
-    }
-
-    fn files(&self) -> Slots {
-        self.read_slots("src")
-    }
-
-    fn commit(&self) -> Slots {
-        slots_of(&self.s.git("-C src show HEAD:a HEAD:b"))
-    }
-
-    /// `None` if git cannot apply the series to the commit.
-    fn truth(&self) -> Option<Vec<Stage>> {
-        let commit = self.commit();
-        self.write_slots("clean", &commit);
-        let mut stages: Vec<Stage> = Vec::new();
-        for (name, text) in self.series() {
-            let before = self.read_slots("clean");
-            let is_committed =
-                self.committed.get(&commit).is_some_and(|texts| texts.contains(&text));
-            let mut apply =
-                self.s.command("git", &format!("-C clean apply ../zluda-patches/{name}"));
-            if !is_committed && apply.run().code != Some(0) {
-                return None;
-            }
-            stages.push(Stage { name, text, before, after: self.read_slots("clean") });
-        }
-        Some(stages)
-    }
-
-    fn result(&self, stages: &[Stage]) -> Slots {
-        stages.last().map_or_else(|| self.commit(), |stage| stage.after.clone())
-    }
-
-    fn read_slots(&self, folder: &str) -> Slots {
-        slots_of(&FILES.map(|file| self.s.read(&format!("{folder}/{file}"))).concat())
-    }
-
-    fn write_slots(&self, folder: &str, slots: &Slots) {
-        for (file, slots) in FILES.iter().zip(slots.chunks(SLOTS)) {
-            self.s.write(&format!("{folder}/{file}"), slots.concat());
-        }
-    }
-}
-
-fn slots_of(text: &str) -> Slots {
-    let slots: Slots = text.split_inclusive("}\n").map(String::from).collect();
-    assert_eq!(slots.len(), FILES.len() * SLOTS, "{text}");
-    slots
-}
-
-fn with_value(slot: &str, value: &str) -> String {
-    let (start, rest) = slot.split_once("  head\n").unwrap();
-    format!("{start}  head\n{value}  tail\n{}", rest.split_once("  tail\n").unwrap().1)
-}
-
-fn same_series(a: &[Stage], b: &[Stage]) -> bool {
-    let key = |stage: &Stage| (stage.name.clone(), stage.before.clone(), stage.after.clone());
-    a.iter().map(key).eq(b.iter().map(key))
 }

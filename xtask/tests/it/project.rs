@@ -108,6 +108,7 @@ fn the_manuals_commands_print_what_it_shows() {
     // The pages are followed one after another, in one folder.
     let s = Sandbox::new();
     let demo = s.run("demo --json").ok().json();
+    s.write("gitconfig", "[user]\nname = test\nemail = test@example.invalid\n");
     let guides = ["modules", "packs", "tuning", "capture", "patches"];
     let guides = guides.map(|guide| in_checkout(&format!("docs/{guide}.md")));
     for page in [in_checkout("README.md")].iter().chain(&guides) {
@@ -120,6 +121,7 @@ fn the_manuals_commands_print_what_it_shows() {
                 .command("sh", "-c")
                 .arg(script)
                 .arg(binary())
+                .env("GIT_CONFIG_GLOBAL", s.path("gitconfig"))
                 .current_dir(demo["folder"].as_str().unwrap())
                 .run()
                 .exits(shown.starts_with("error:").into())

@@ -31,27 +31,6 @@ fn its_settings_and_a_tree_that_it_patched_need_no_step() {
     );
 }
 
-/// Only the record can tell that the rewritten line is an edit of an applied patch.
-#[test]
-fn the_patch_record_of_da760e9_counts_with_and_without_git() {
-    let original = crate::support::patches::numbers().replace('\n', "\r\n");
-    for has_git in [false, true] {
-        let s = Sandbox::new();
-        if has_git {
-            s.write("src/list", crate::support::patches::numbers());
-            s.commit("src");
-            s.git("-C src config core.autocrlf true");
-        }
-        s.copy(sample("released/recorded"), ".");
-        assert_eq!(s.status(), "applied applied +list");
-        s.remove("zluda-patches/2-create.patch");
-        assert_eq!(s.status(), "applied removed +list");
-        s.edit("src/list", "mine", "five");
-        s.run("patches revert").ok();
-        assert_eq!((s.read("src/list"), s.exists("src/new")), (original.clone(), false));
-    }
-}
-
 #[test]
 fn its_choices_merge_and_can_be_tuned_again() {
     let s = Sandbox::packs();

@@ -26,7 +26,10 @@ pub fn find(
         Err(error) => vec![format!("the state of the patches is unknown: {error:#}")],
     };
     let is_any_pending = status.is_some_and(|status| {
-        status.patches.iter().any(|patch| matches!(patch.state, State::Pending | State::Revised))
+        status
+            .patches
+            .iter()
+            .any(|patch| matches!(patch.as_captured().state, State::Pending | State::Revised))
     });
     lacks.extend(
         source::check_marker(settings, is_any_pending).err().map(|error| format!("{error:#}")),
@@ -52,8 +55,11 @@ pub fn find(
 
 fn of_patches(status: &Status) -> Vec<String> {
     let mut lacks = Vec::new();
-    if status.is_unfinished {
-        lacks.push("a run of `patches` has not finished\nrun `cargo xtask patches apply`".into());
+    if let Some(goal) = status.unfinished {
+        let action = goal.action();
+        lacks.push(format!(
+            "a run of `patches` has not finished\nrun `cargo xtask patches {action}`"
+        ));
     }
     for (state, words) in [
         (State::Pending, "pending"),
@@ -61,7 +67,11 @@ fn of_patches(status: &Status) -> Vec<String> {
         (State::Removed, "applied, but no longer in the series"),
     ] {
         let names = Vec::from_iter(
-            status.patches.iter().filter(|patch| patch.state == state).map(|patch| &patch.name),
+            status
+                .patches
+                .iter()
+                .filter(|patch| patch.as_captured().state == state)
+                .map(|patch| &patch.name),
         );
         if !names.is_empty() {
             lacks.push(format!("{words}: {}\nrun `cargo xtask patches apply`", ui::some_of(names)));

@@ -220,7 +220,8 @@ impl<'a> Bitcode<'a> {
 
         let mut walk = super::walk::Walk::default();
         walk.add_folder(&settings.source.join(BITCODE_FOLDER), 0)?;
-        let bitcode = Self::read(settings, environment, &Inputs::of_walk(walk)?, None).now.bitcode;
+        let bitcode =
+            Self::read(settings, environment, &Inputs::of_walk(walk, None)?, None).now.bitcode;
         let is_as_before = |file: &&Utf8PathBuf| {
             times.get(file) == Some(&modified(file))
                 && self.now.bitcode.get(*file) == bitcode.get(*file)

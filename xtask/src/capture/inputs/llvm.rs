@@ -28,7 +28,7 @@ impl Origin {
     /// For the start of a build. Fails for a change that ninja, which goes by mtimes, would pass over.
     pub fn begin(tree: &Utf8Path, llvm: &Utf8Path) -> Result<Self> {
         let began = stamp::now();
-        let source = Inputs::of_walk(Walk::of_llvm_source(tree))?.below(tree);
+        let source = Inputs::of_walk(Walk::of_llvm_source(tree), None)?.below(tree);
         let (changed, last_built) = match Self::read(llvm) {
             Some(last) => (differing(&last.source, &source), last.began),
             None => (source.keys().cloned().collect(), last_linked(llvm)),

@@ -8,6 +8,7 @@ pub mod bitcode;
 pub mod llvm;
 pub mod tools;
 pub mod unread;
+mod upstream;
 pub mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,8 +19,10 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::build::metadata::Workspace;
 use super::settings::Settings;
 use crate::formats::digest::{Hasher, Sha256};
+use crate::host::git::repository::Id;
 use crate::host::stamp::Stamp;
-use crate::host::{files, git, os, parallel, paths};
+use crate::host::{files, os, parallel, paths};
+use upstream::Upstream;
 use walk::Walk;
 
 pub type Digests = BTreeMap<Utf8PathBuf, Sha256>;
@@ -29,7 +32,9 @@ pub struct Inputs {
     /// By their absolute paths. Each is a file or, since those are too large to read, a tree of LLVM.
     pub digests: Digests,
     pub llvm_sources: Vec<Utf8PathBuf>,
-    /// Each file that differs from its commit, with git's letters for how.
+    /// Upstream's commit in each repository.
+    pub floors: BTreeMap<Utf8PathBuf, Id>,
+    /// Each file that differs from its floor, with git's letters for how.
     pub changes: BTreeMap<Utf8PathBuf, String>,
 }
 
@@ -42,30 +47,24 @@ impl Inputs {
                 walk.add_folder(package.folder(), 0)?;
             }
         }
-        let mut inputs = Self::of_walk(walk)?;
+        let mut inputs = Self::of_walk(walk, settings.patches.base.as_deref())?;
         if let Some(folder) = settings.llvm.as_deref().filter(|folder| folder.is_dir()) {
             inputs.digests.insert(folder.into(), digest_of_stamps(folder)?);
         }
         Ok(inputs)
     }
 
-    pub fn of_walk(walk: Walk) -> Result<Self> {
-        let mut changes = BTreeMap::new();
-        for repository in &walk.repositories {
-            changes.extend(
-                git::changes(repository, ".")?
-                    .into_iter()
-                    .map(|(file, how)| (repository.join(file), how)),
-            );
-        }
+    /// `base` is the setting.
+    pub fn of_walk(walk: Walk, base: Option<&str>) -> Result<Self> {
+        let Upstream { floors, changes } = Upstream::compare(&walk.repositories, base)?;
         let (mut digests, mut files) = (Digests::new(), walk.files);
         for tree in &walk.llvm_sources {
-            // Git knows a tree by its content: its commit, and the files that differ from that.
-            let Some(commit) = git::commit(tree, "HEAD") else {
+            // Git knows a tree by its content: its floor, and the files that differ from that.
+            let Some(floor) = floors.get(tree) else {
                 digests.insert(tree.clone(), digest_of_stamps(tree)?);
                 continue;
             };
-            digests.insert(tree.clone(), Sha256::of(commit));
+            digests.insert(tree.clone(), Sha256::of(&floor.0));
             for file in changes.keys().filter(|file| {
                 file.starts_with(tree) && *file != tree && !unread::is_of_an_editor(file)
             }) {
@@ -78,7 +77,7 @@ impl Inputs {
         }
         let hashed = parallel::map(&files, |file| files::sha256(file))?;
         digests.extend(files.into_iter().zip(hashed));
-        Ok(Self { digests, llvm_sources: walk.llvm_sources, changes })
+        Ok(Self { digests, llvm_sources: walk.llvm_sources, floors, changes })
     }
 
     /// Those that `folder` is or holds, by their paths from there.

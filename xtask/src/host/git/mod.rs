@@ -1,19 +1,13 @@
 //! Running git on one folder, never on a repository that happens to enclose it.
-//!
-//! Write the command with `cmd!` in the [`shell`] of that folder, and run it with [`read`].
 
-pub mod blobs;
-pub mod compare;
-pub mod switch;
-
-use std::collections::BTreeMap;
+pub mod repository;
+pub mod trees;
 
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use xshell::{Cmd, Shell, cmd};
 
-use super::process::{self, Output};
-use super::{files, programs};
+use super::{files, process, programs};
 
 /// A git hook or alias leaves these set for its own repository.
 const LEAKED: [&str; 7] = [
@@ -27,7 +21,7 @@ const LEAKED: [&str; 7] = [
 ];
 
 /// A shell in `folder`. If that has no `.git` of its own, git sees no repository at all.
-pub fn shell(folder: &Utf8Path) -> Result<Shell> {
+fn shell(folder: &Utf8Path) -> Result<Shell> {
     ensure!(programs::find("git").is_some(), "git is not on PATH\ninstall it, and run again");
     let sh = Shell::new()?;
     sh.change_dir(folder);
@@ -40,56 +34,23 @@ pub fn shell(folder: &Utf8Path) -> Result<Shell> {
     Ok(sh)
 }
 
-/// What the command prints. It is an error if it fails.
-pub fn read(command: Cmd<'_>) -> Result<String> {
-    process::read(without_leaks(command))
-}
-
-/// What the command prints, whether it succeeds or not.
-pub fn output(command: Cmd<'_>) -> Result<Output> {
-    process::output(without_leaks(command), process::SHORT)
-}
-
 /// Where git keeps `name`, such as `index`, for a repository, a submodule or a further work tree.
-pub fn own_path(repository: &Utf8Path, name: &str) -> Result<Utf8PathBuf> {
+fn own_path(repository: &Utf8Path, name: &str) -> Result<Utf8PathBuf> {
     let usual = repository.join(".git");
     if usual.is_dir() {
         return Ok(usual.join(name));
     }
     let sh = shell(repository)?;
-    Ok(repository.join(read(cmd!(sh, "git rev-parse --git-path {name}"))?))
-}
-
-/// The commit that `name` stands for, if `repository` is one and has it.
-pub fn commit(repository: &Utf8Path, name: &str) -> Option<String> {
-    let sh = repository.join(".git").exists().then(|| shell(repository))?.ok()?;
-    let name = format!("{name}^{{commit}}");
-    read(cmd!(sh, "git rev-parse --verify --end-of-options {name}")).ok()
-}
-
-/// The id of what a commit has at this path: a file, a folder, or a submodule's commit.
-pub fn object(repository: &Utf8Path, commit: &str, path: &Utf8Path) -> Option<String> {
-    let (sh, path) = (shell(repository).ok()?, super::paths::with_slashes(path));
-    read(cmd!(sh, "git rev-parse --verify {commit}:{path}")).ok()
-}
-
-/// Each file in `part` that differs from the commit, with git's letters for how. It does not look
-/// inside submodules.
-pub fn changes(repository: &Utf8Path, part: &str) -> Result<BTreeMap<String, String>> {
-    let sh = shell(repository)?;
-    let status = read(cmd!(
-        sh,
-        "git status --porcelain -z --no-renames --untracked-files=all --ignore-submodules=dirty -- {part}"
-    ))?;
-    let entries = status.split_terminator('\0').filter_map(|entry| entry.split_at_checked(3));
-    Ok(entries.map(|(how, file)| (file.into(), how.trim().into())).collect())
+    Ok(repository.join(process::read(without_leaks(cmd!(sh, "git rev-parse --git-path {name}")))?))
 }
 
 /// Whether git ignores this file of the repository.
 pub fn ignores(repository: &Utf8Path, file: &Utf8Path) -> bool {
     let ask = |sh: Shell| {
         // This command takes plain paths, and refuses to be told so.
-        output(cmd!(sh, "git check-ignore --quiet -- {file}").env_remove("GIT_LITERAL_PATHSPECS"))
+        let command =
+            cmd!(sh, "git check-ignore --quiet -- {file}").env_remove("GIT_LITERAL_PATHSPECS");
+        process::output(without_leaks(command), process::SHORT)
     };
     shell(repository).and_then(ask).is_ok_and(|output| output.ending.succeeded())
 }
