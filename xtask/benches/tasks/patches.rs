@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::cmd;
 
-use crate::measure::{Bench, Figures, at_most, beside, ratio, row};
+use crate::measure::{Bench, at_most, beside, ratio, row};
 
 const FILES: usize = 5000;
 const IDENTITY: &str = "-c user.name=bench -c user.email=bench@example.invalid";
@@ -13,7 +13,7 @@ pub fn patches(bench: &Bench) -> Result<()> {
     let text: String =
         (1..=300).map(|line| format!("let value_{line} = compute({line});\n")).collect();
     let file = |number: usize| format!("d{}/f{number}.rs", number % 100);
-    let mut status = Vec::new();
+    let mut first_apply = None;
     for count in [30, 300] {
         let (ours, theirs) = (format!("ours-{count}"), format!("quilt-{count}"));
         sh.write_file(format!("{ours}/xtask.toml"), "source = 'src'\n")?;
@@ -51,11 +51,12 @@ pub fn patches(bench: &Bench) -> Result<()> {
             command.current_dir(bench.folder.join(&theirs));
             command
         };
-        row(
-            &format!("patches apply, {count} patches on {FILES} files"),
-            bench.time(xtask("apply"))?,
-            &[],
-        );
+        let applied = bench.time(xtask("apply"))?;
+        let result = match first_apply.replace(applied) {
+            None => at_most(applied.seconds, "s", 1.0),
+            Some(of_30) => ratio(applied, of_30, "30 patches", 12.0),
+        };
+        row(&format!("patches apply, {count} patches on {FILES} files"), applied, &[result]);
         row("    `quilt push -a`", bench.time(quilt("push -a"))?, &[]);
 
         if count == 30 {
@@ -74,23 +75,26 @@ pub fn patches(bench: &Bench) -> Result<()> {
             )?;
         }
         let edited = bench.compare(11, &[&|_| Ok(xtask("status"))])?;
-        sh.remove_path(format!("{ours}/src/.git/xtask-patches"))?;
-        let unrecorded = bench.compare(11, &[&|_| Ok(xtask("status"))])?;
-        let one_file = in_one_file(bench, count)?;
-        let rows = [
-            ("  patches status", clean[0]),
-            ("  with 30 files edited", edited[0]),
-            ("  the same with no record", unrecorded[0]),
-            ("  all in one edited file of 5,000 lines, with no record", one_file),
-        ];
-        for (at, (work, figures)) in rows.into_iter().enumerate() {
-            let result = match count {
-                30 => at_most(figures.seconds * 1000.0, "ms", 200.0),
-                _ => ratio(figures, status[at], "30 patches", 12.0),
-            };
-            row(work, figures, &[result]);
-            status.push(figures);
+        let limit = if count == 30 { 200.0 } else { 500.0 };
+        for (work, figures) in
+            [("  patches status", clean[0]), ("  with 30 files edited", edited[0])]
+        {
+            row(work, figures, &[at_most(figures.seconds * 1000.0, "ms", limit)]);
         }
+        if count == 30 {
+            row(
+                "  patches save to the first patch",
+                bench.time(xtask("save 0000.patch -- d0/f0.rs"))?,
+                &[],
+            );
+        }
+        cmd!(sh, "git -C {ours}/src reset -q main").quiet().run()?;
+        cmd!(sh, "git -C {ours}/src update-ref -d refs/xtask/top").quiet().run()?;
+        row(
+            "  patches status, patched by hand",
+            bench.compare(3, &[&|_| Ok(xtask("status"))])?[0],
+            &[],
+        );
         row("    `quilt series -v`, which reads no source", clean[1], &[]);
         row("    `quilt diff -z`, the top patch's edits", clean[2], &[]);
     }
@@ -101,11 +105,9 @@ pub fn patches(bench: &Bench) -> Result<()> {
 fn rebase(bench: &Bench, root: &str) -> Result<()> {
     let sh = &bench.shell;
     let prepare = r#"export GIT_{AUTHOR,COMMITTER}_{NAME=bench,EMAIL=bench@example.invalid}
-        cp -a $1 moving; cd moving/src; git stash -q; base=$(git rev-parse HEAD)
-        git checkout -qb upstream; sed -i 's/(200)/(0)/' d?/*; git commit -qam upstream
-        git checkout -qb fork $base
-        for patch in ../zluda-patches/*.patch; do git apply $patch; git commit -qam $patch; done
-        cd ../..; cp -a moving/src as-commits; cd moving/src; git checkout -q $base; git stash pop -q"#;
+        cp -a $1 moving; cd moving/src
+        git checkout -qb upstream main; sed -i 's/(200)/(0)/' d?/*; git commit -qam upstream
+        git checkout -q xtask/patched"#;
     cmd!(sh, "bash -ec {prepare} bash {root}").quiet().run()?;
     let copy = |from: &str, repository: &str| -> Result<()> {
         sh.remove_path("copy")?;
@@ -116,46 +118,14 @@ fn rebase(bench: &Bench, root: &str) -> Result<()> {
     let ours =
         |_| copy("moving", "copy/src").map(|()| bench.dev("patches rebase upstream --root copy"));
     let git = format!("-C copy {IDENTITY} rebase upstream");
-    let theirs = |_| copy("as-commits", "copy").map(|()| bench.command("git", &git));
+    let theirs = |_| copy("moving/src", "copy").map(|()| bench.command("git", &git));
     let figures = bench.compare(3, &[&ours, &theirs])?;
     row("  patches rebase", figures[0], &[beside(figures[0], figures[1], "git rebase")]);
     Ok(())
 }
 
-/// The worst case: each patch adds to one file, a quarter of them at one place, and all by hand.
-fn in_one_file(bench: &Bench, count: usize) -> Result<Figures> {
-    let (sh, root) = (&bench.shell, format!("one-file-{count}"));
-    let line = |number: usize| {
-        if number.is_multiple_of(5) { "}".into() } else { format!("value({number});") }
-    };
-    let mut lines: Vec<String> = (0..5000).map(line).collect();
-    sh.write_file(format!("{root}/xtask.toml"), "source = 'src'\n")?;
-    sh.write_file(format!("{root}/src/f.rs"), lines.join("\n") + "\n")?;
-    commit(bench, &format!("{root}/src"))?;
-    for patch in 0..count {
-        let at = if patch % 4 == 0 { 100 } else { 10 + patch * 1543 % 4900 };
-        let added: Vec<String> = (0..8)
-            .map(|line| if line == 7 { "}".into() } else { format!("patch({patch}, {line});") })
-            .collect();
-        let marked = |mark: char, lines: &[String]| {
-            String::from_iter(lines.iter().map(|line| format!("{mark}{line}\n")))
-        };
-        let body = marked(' ', &lines[at - 3..at])
-            + &marked('+', &added)
-            + &marked(' ', &lines[at..at + 3]);
-        let header = format!("--- a/f.rs\n+++ b/f.rs\n@@ -{0},6 +{0},14 @@\n", at - 2);
-        sh.write_file(format!("{root}/zluda-patches/{patch:04}.patch"), header + &body)?;
-        lines.splice(at..at, added);
-    }
-    sh.write_file(
-        format!("{root}/src/f.rs"),
-        lines.join("\n").replace("patch(4, 6)", "edited()") + "\n",
-    )?;
-    Ok(bench.compare(11, &[&|_| Ok(bench.dev(&format!("patches status --root {root}")))])?[0])
-}
-
 fn commit(bench: &Bench, folder: &str) -> Result<()> {
-    for step in ["init -q", "add -A", "commit -qm base"] {
+    for step in ["init -qb main", "add -A", "commit -qm base"] {
         bench.time(bench.command("git", &format!("-C {folder} {IDENTITY} {step}")))?;
     }
     Ok(())
