@@ -22,7 +22,11 @@ pub fn exercise(parser: &str, bytes: &[u8]) {
         }
         "code_object" => {
             let Ok(arch) = "gfx1101".parse() else { return };
-            let _ = (code_object::check_target(bytes, &arch), code_object::code_sizes(bytes));
+            let _ = (
+                code_object::check_target(bytes, &arch),
+                code_object::check_loads(bytes),
+                code_object::modes(bytes),
+            );
             for kernel in code_object::kernels(bytes).unwrap_or_default() {
                 occupancy::occupancy(&arch, &kernel);
             }

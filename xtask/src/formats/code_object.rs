@@ -1,9 +1,9 @@
 //! An AMDGPU *code object*: the ELF file that holds a module's compiled kernels.
 //!
-//! Its *target* is the GPU that it runs on, such as `gfx1101`. Its *metadata* is a MessagePack note
-//! that lists each kernel with its arguments and the registers and memory that it uses.
+//! Its *target* is the GPU that it runs on, such as `gfx1101`. Its *metadata* lists each kernel with its
+//! arguments and the registers and memory that it uses. That is a MessagePack note for each file that was linked.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -187,8 +187,8 @@ fn header<'a>(data: impl ReadRef<'a>) -> Result<&'a Elf> {
     Ok(header)
 }
 
-fn metadata<'a>(data: impl ReadRef<'a>) -> Result<Metadata> {
-    let mut note_bytes = 0_u64;
+fn metadata<'a>(data: impl ReadRef<'a>) -> Result<Vec<Metadata>> {
+    let (mut parts, mut note_bytes) = (Vec::new(), 0_u64);
     for section in header(data)?.section_headers(LittleEndian, data)? {
         if section.sh_type(LittleEndian) == elf::SHT_NOTE {
             note_bytes = note_bytes.saturating_add(section.sh_size(LittleEndian));
@@ -199,22 +199,66 @@ fn metadata<'a>(data: impl ReadRef<'a>) -> Result<Metadata> {
             if note.name() == b"AMDGPU" && note.n_type(LittleEndian).0 == METADATA_NOTE {
                 let mut decoder = rmp_serde::Deserializer::from_read_ref(note.desc());
                 decoder.set_max_depth(32);
-                return Metadata::deserialize(&mut decoder).context("its metadata is damaged");
+                parts.push(Metadata::deserialize(&mut decoder).context("its metadata is damaged")?);
             }
         }
     }
-    bail!("the code object has no AMDGPU metadata")
+    ensure!(!parts.is_empty(), "the code object has no AMDGPU metadata");
+    Ok(parts)
 }
 
 pub fn target<'a>(data: impl ReadRef<'a>) -> Result<GpuArch> {
     let mach = header(data)?.e_flags(LittleEndian).0 as u8;
-    match TARGETS.iter().find(|(known, _)| *known == mach) {
-        Some((_, name)) => Ok(GpuArch(name.to_string())),
-        None => {
-            let triple = metadata(data)?.target;
-            GpuArch::of_device(triple.split_once("--").map_or("", |(_, device)| device))
+    if let Some((_, name)) = TARGETS.iter().find(|(known, _)| *known == mach) {
+        return Ok(GpuArch(name.to_string()));
+    }
+    let parts = metadata(data)?;
+    let (_, device) = parts.iter().find_map(|part| part.target.split_once("--")).with_context(|| {
+        format!("it is for a GPU that we do not know by its number, {mach:#x}, and its metadata does not name it\nadd `amdhsa.target` there")
+    })?;
+    GpuArch::of_device(device)
+}
+
+/// The settings of XNACK and SRAM ECC that an object needs of its GPU. `None` where any will do.
+#[derive(Clone, Copy, Default)]
+pub struct Modes([Option<bool>; 2]);
+
+pub fn modes<'a>(data: impl ReadRef<'a>) -> Result<Modes> {
+    let header = header(data)?;
+    // Before code object version 4, these bits meant something else.
+    let flags = if header.e_ident.abi_version < 2 { 0 } else { header.e_flags(LittleEndian).0 };
+    Ok(Modes(
+        [8, 10].map(|shift| [None, None, Some(false), Some(true)][(flags >> shift & 3) as usize]),
+    ))
+}
+
+/// Fails if no GPU could load all of these objects.
+pub fn check_modes_agree(objects: &[(impl fmt::Display, Modes)]) -> Result<()> {
+    for (at, mode) in ["XNACK", "SRAM ECC"].into_iter().enumerate() {
+        let needing = |setting| objects.iter().find(|(_, modes)| modes.0[at] == Some(setting));
+        if let Some(((on, _), (off, _))) = needing(true).zip(needing(false)) {
+            bail!(
+                "{on} needs {mode} on and {off} needs it off, so HIP will not load both\ncompile them for the same target, features included"
+            );
         }
     }
+    Ok(())
+}
+
+/// Fails for what HIP refuses to load, whatever the GPU.
+pub fn check_loads<'a>(data: impl ReadRef<'a>) -> Result<()> {
+    let sections = header(data)?.sections(LittleEndian, data)?;
+    ensure!(
+        sections.section_by_name(LittleEndian, b".strtab").is_some(),
+        "it is stripped, and HIP loads no object without the section .strtab\nbuild it again, and do not strip it"
+    );
+    if let Some(symbol) = symbols(data)?.iter().find(|symbol| !symbol.is_defined) {
+        bail!(
+            "its symbol `{}` is undefined, so HIP will not load it\nlink in what defines it",
+            symbol.name
+        );
+    }
+    Ok(())
 }
 
 /// The GPU on which the most of these run.
@@ -231,17 +275,29 @@ pub fn check_target<'a>(data: impl ReadRef<'a>, arch: &GpuArch) -> Result<()> {
 }
 
 pub fn kernels<'a>(data: impl ReadRef<'a>) -> Result<Vec<Kernel>> {
-    Ok(metadata(data)?.kernels)
+    Ok(metadata(data)?.into_iter().flat_map(|part| part.kernels).collect())
 }
 
-/// The size of each function by name. The metadata has no code size, and `.text` is padded.
-pub fn code_sizes<'a>(data: impl ReadRef<'a>) -> Result<HashMap<String, u64>> {
+/// The metadata has no code size and `.text` is padded, so only a function's symbol gives that.
+pub struct Symbol {
+    pub name: String,
+    pub size: u64,
+    pub is_function: bool,
+    is_defined: bool,
+}
+
+/// Those that the loader sees.
+pub fn symbols<'a>(data: impl ReadRef<'a>) -> Result<Vec<Symbol>> {
     let sections = header(data)?.sections(LittleEndian, data)?;
-    let symbols = sections.symbols(LittleEndian, data, elf::SHT_DYNSYM)?;
-    let mut sizes = HashMap::new();
-    for symbol in symbols.iter().filter(|symbol| symbol.st_type() == elf::STT_FUNC) {
-        let name = symbols.symbol_name(LittleEndian, symbol)?;
-        sizes.insert(String::from_utf8_lossy(name).into_owned(), symbol.st_size(LittleEndian));
-    }
-    Ok(sizes)
+    let table = sections.symbols(LittleEndian, data, elf::SHT_DYNSYM)?;
+    // The first entry is no symbol.
+    let symbols = table.iter().skip(1).map(|symbol| {
+        Ok(Symbol {
+            name: String::from_utf8_lossy(table.symbol_name(LittleEndian, symbol)?).into(),
+            size: symbol.st_size(LittleEndian),
+            is_function: symbol.st_type() == elf::STT_FUNC,
+            is_defined: !symbol.is_undefined(LittleEndian),
+        })
+    });
+    symbols.collect()
 }

@@ -66,6 +66,14 @@ impl Secrets {
     }
 }
 
+/// Of each `scheme://user:password@host`. A login without a password is a token, and counts whole.
+pub fn passwords_in_urls(text: &str) -> impl Iterator<Item = &str> {
+    text.split("://").skip(1).filter_map(|rest| {
+        let (login, _) = rest.split(['/', ' ']).next()?.rsplit_once('@')?;
+        Some(login.split_once(':').map_or(login, |(_, password)| password))
+    })
+}
+
 /// By its name, or as a URL with a login.
 pub fn looks_secret(name: &str, value: &str) -> bool {
     SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word)) || value.contains('@')

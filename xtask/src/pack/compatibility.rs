@@ -9,7 +9,7 @@ use std::fmt::Display;
 use anyhow::{Result, bail, ensure};
 
 use super::collection::{Collection, Layout, ModuleId};
-use super::kernel_set::{ACCURACY, KernelSet, LIST, PREP, RGBA8, ReleaseName};
+use super::kernel_set::{ACCURACY, KernelSet, LIST, RGBA8, ReleaseName, main_phase};
 use crate::formats::code_object::Kernel;
 use crate::formats::digest::FatbinId;
 use crate::formats::manifest::{Header, Manifest};
@@ -245,12 +245,12 @@ pub fn check_kernels(id: &ModuleId, base: &[Kernel], variant: &[Kernel]) -> Resu
     }
     let (mut ours, mut theirs) = (by_name(base), by_name(variant));
     if let ModuleId::Kernel(name) = id {
-        // Each object decides whether it needs to prepare.
-        let prep = format!("{name}{PREP}");
-        let both_prepare = ours.contains_key(&*prep) && theirs.contains_key(&*prep);
-        for kernels in [&mut ours, &mut theirs] {
-            kernels.retain(|own, _| own == name || (both_prepare && *own == prep));
-        }
+        // Each object decides which other phases it needs.
+        let is_compared = |kernel: &&str| {
+            kernel == name || main_phase(kernel) == Some(name) && theirs.contains_key(kernel)
+        };
+        ours.retain(|kernel, _| is_compared(kernel));
+        theirs.retain(|kernel, _| ours.contains_key(kernel));
     }
     let mut problems = Vec::new();
     for (name, kernel) in &ours {

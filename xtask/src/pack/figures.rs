@@ -2,6 +2,8 @@
 //!
 //! A *spill* is a value that the compiler had to keep in memory for want of a register.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use serde::Serialize;
 
@@ -70,7 +72,8 @@ pub fn inspect(collection: &Collection) -> Result<Vec<ModuleFigures>> {
     let (arch, modules) = (&collection.arch, Vec::from_iter(&collection.objects));
     parallel::map_with_progress("Reading", &modules, |&(id, listed)| {
         let object = objects::check(listed.path.clone(), listed.sha256, arch, &Placement::Nowhere)?;
-        let sizes = object.code_sizes()?;
+        let functions = object.symbols()?.into_iter().filter(|symbol| symbol.is_function);
+        let sizes: HashMap<_, _> = functions.map(|symbol| (symbol.name, symbol.size)).collect();
         let kernels = object.kernels()?.into_iter().map(|kernel| KernelFigures {
             wave_size: kernel.wave_size,
             vgprs: kernel.vgprs,

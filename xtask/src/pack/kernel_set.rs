@@ -22,8 +22,18 @@ pub const RGBA8: &str = "d4r-rgba8.txt";
 /// Where a release keeps the sets that are so marked.
 pub const ACCURACY_FOLDER: &str = "accuracy";
 pub const EXTENSION: &str = ".hsaco";
-/// `NAME_prep`, if the object has it, is launched before NAME.
+/// Where a release for Windows keeps layers for d4r's own engine, which are never served: `gfx1201-swin-hip`.
+pub const ENGINE_SUFFIX: &str = "-swin-hip";
+
 pub const PREP: &str = "_prep";
+/// What follows NAME in its other *phases*: the kernels of its object that are launched before and after it.
+const PHASES: [&str; 9] =
+    [PREP, "_post1", "_post2", "_post3", "_post4", "_post5", "_post6", "_post7", "_post8"];
+
+/// The kernel of which this is another phase.
+pub fn main_phase(name: &str) -> Option<&str> {
+    PHASES.iter().find_map(|phase| name.strip_suffix(phase))
+}
 
 pub const LARGEST_LIST: u64 = 16 * files::MIB;
 

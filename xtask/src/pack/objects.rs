@@ -1,6 +1,5 @@
 //! Checking a code object against its manifest, in the same read that copies it.
 
-use std::collections::HashMap;
 use std::io;
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +8,7 @@ use fs_err::File;
 use object::ReadCache;
 
 use super::LARGEST_OBJECT;
-use crate::formats::code_object::{self, GpuArch, Kernel};
+use crate::formats::code_object::{self, GpuArch, Kernel, Modes, Symbol};
 use crate::formats::digest::Sha256;
 use crate::host::{files, paths};
 
@@ -31,8 +30,17 @@ impl CheckedObject {
         code_object::kernels(&self.data).with_context(|| format!("`{}`", self.path))
     }
 
-    pub fn code_sizes(&self) -> Result<HashMap<String, u64>> {
-        code_object::code_sizes(&self.data).with_context(|| format!("`{}`", self.path))
+    pub fn symbols(&self) -> Result<Vec<Symbol>> {
+        code_object::symbols(&self.data).with_context(|| format!("`{}`", self.path))
+    }
+
+    /// With its name, for `check_modes_agree`.
+    pub fn modes(&self) -> Result<(String, Modes)> {
+        Ok((format!("`{}`", self.path), code_object::modes(&self.data)?))
+    }
+
+    pub fn check_loads(&self) -> Result<()> {
+        code_object::check_loads(&self.data).with_context(|| format!("`{}`", self.path))
     }
 }
 

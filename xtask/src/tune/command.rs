@@ -7,7 +7,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::formats::code_object::GpuArch;
 use crate::formats::digest::Sha256;
-use crate::host::secrets::{Secrets, looks_secret};
+use crate::host::secrets::{Secrets, looks_secret, passwords_in_urls};
 use crate::host::stamp::Stamp;
 use crate::host::{env, files, os, programs};
 
@@ -38,7 +38,7 @@ impl NamedFile {
 
 impl UserCommand {
     pub fn parse(option: &str, text: &str) -> Result<Self> {
-        let hidden = |error| anyhow!(secrets(&[]).hide(&format!("{error:#}")));
+        let hidden = |error| anyhow!(secrets(&[text.into()]).hide(&format!("{error:#}")));
         let words = split(option, text).map_err(hidden)?;
         let assignments = words.iter().map_while(|word| assignment(word)).collect::<Vec<_>>();
         let Some((name, arguments)) = words[assignments.len()..].split_first() else {
@@ -100,7 +100,9 @@ fn secrets(words: &[String]) -> Secrets {
     let own = words.iter().filter_map(|word| assignment(word));
     let variables = env::all().chain(own.filter(|(name, value)| looks_secret(name, value)));
     // A shell keeps the last command in `_`.
-    Secrets::among(variables.filter(|(name, _)| !name.starts_with("D4R_") && name != "_"))
+    let variables = variables.filter(|(name, _)| !name.starts_with("D4R_") && name != "_");
+    let passwords = words.iter().flat_map(|word| passwords_in_urls(word));
+    Secrets::among(variables.chain(passwords.map(|password| ("PASSWORD".into(), password.into()))))
 }
 
 /// The first character outside quotes that means something to a shell.

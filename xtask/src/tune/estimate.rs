@@ -177,12 +177,12 @@ impl Estimate {
         Self { launches, nanoseconds, variance }
     }
 
-    /// With the cost of the launches that prepare for these. A few among many are warm-up.
-    pub fn with_prep(self, prep: Self) -> Self {
-        if prep.variance.is_none() && self.variance.is_some() {
+    /// With the cost of the launches of another phase. A few among many are warm-up.
+    pub fn with_phase(self, phase: Self) -> Self {
+        if phase.variance.is_none() && self.variance.is_some() {
             return self;
         }
-        let both = self.joined(prep);
+        let both = self.joined(phase);
         let nanoseconds = both.nanoseconds * both.launches / self.launches;
         Self { launches: self.launches, nanoseconds, variance: both.variance }
     }

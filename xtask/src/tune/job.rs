@@ -128,6 +128,7 @@ impl TuningJob {
         let mut taken: Vec<Utf8PathBuf> = field.all().map(|pack| pack.place.clone()).collect();
         if let Some(out) = &self.output {
             let output = Output::new(out, &Vec::from_iter(field.all()), &self.profiles())?;
+            field.plan(&Choices::new())?.check_name(out)?;
             output.stage()?;
             taken.extend([output.place, record::folder_for(out)?]);
         }

@@ -15,7 +15,7 @@ use crate::formats::manifest::KernelId;
 use crate::formats::{kernel_name, text};
 use crate::pack::collection::{Collection, ModuleId};
 use crate::pack::kernel_index::KernelIndex;
-use crate::pack::kernel_set::PREP;
+use crate::pack::kernel_set::main_phase;
 use crate::ui;
 
 /// The kernels in profiles that count for no module.
@@ -83,21 +83,34 @@ impl<'a> Reader<'a> {
 
     /// The modules whose own objects a log shows launched.
     pub fn launched(&self, log: &Profile) -> BTreeSet<ModuleId> {
-        self.modules(log, &|timings| match self.is_for_set {
-            true => timings.native.kept() > 0 || (timings.are_any() && is_served(log, timings)),
-            false => timings.are_any() && !timings.always_native,
-        })
+        if !self.is_for_set {
+            return self.modules(log, &|timings| timings.are_any() && !timings.always_native);
+        }
+        // On Linux a native launch looks like any other.
+        let unmarked = &self.modules(log, &Timings::are_any) & &self.served(log);
+        &self.modules(log, &|timings| timings.native.kept() > 0) | &unmarked
     }
 
     /// Whether a module's own object may have run, in a log that shows no launches.
     pub fn may_have_launched(&self, log: &Profile, id: &ModuleId) -> bool {
-        !self.is_for_set
-            || log.remarks.serves_whole_set
-            || self.modules(log, &|timings| timings.always_native).contains(id)
+        !self.is_for_set || self.served(log).contains(id)
     }
 
     pub fn shows_set_in_use(&self, log: &Profile) -> bool {
-        log.remarks.serves_whole_set || !self.modules(log, &Timings::is_native).is_empty()
+        !self.served(log).is_empty() || !self.launched(log).is_empty()
+    }
+
+    /// A set's modules that the bridge says it serves, unless ZLUDA then failed to load them.
+    fn served(&self, log: &Profile) -> BTreeSet<ModuleId> {
+        if !log.remarks.serves_whole_set {
+            return self.modules(log, &|timings| timings.always_native);
+        }
+        let loaded = self
+            .index
+            .kernels
+            .iter()
+            .filter(|kernel| !log.remarks.not_loaded.contains(&kernel.symbol));
+        loaded.map(|kernel| kernel.module.clone()).collect()
     }
 
     fn modules(&self, log: &Profile, counts: &dyn Fn(&Timings) -> bool) -> BTreeSet<ModuleId> {
@@ -131,37 +144,37 @@ impl<'a> Reader<'a> {
         if !profile.shows_launches() {
             profile.check_has_timings()?;
         }
-        let mut served = self.modules(&profile, &|timings| timings.always_native);
-        if profile.remarks.serves_whole_set || profile.is_table {
-            served.extend(self.index.kernels.iter().map(|kernel| kernel.module.clone()));
-        }
-        let (mut times, mut preps) = (Times::new(), Times::new());
+        let served = self.served(&profile);
+        let (mut times, mut other_phases) = (Times::new(), Vec::new());
         for (name, timings) in profile.kernels {
-            let own = self.index.find(&name);
-            let prepared = kernel_name::without_parameters(kernel_name::undecorated(&name));
-            let prepared =
-                prepared.strip_suffix(PREP).map_or(&[][..], |name| self.index.find(name));
-            let (kernel, sum) = match (own, prepared) {
-                ([kernel], _) => (kernel, &mut times),
-                ([], [kernel]) => (kernel, &mut preps),
-                _ => continue,
-            };
+            let main = main_phase(kernel_name::without_parameters(kernel_name::undecorated(&name)));
+            let (kernel, is_main) =
+                match (self.index.find(&name), main.map(|main| self.index.find(main))) {
+                    ([kernel], _) => (kernel, true),
+                    ([], Some([kernel])) => (kernel, false),
+                    _ => continue,
+                };
             let time = match timings.native.estimate() {
-                None if served.contains(&kernel.module) => {
+                None if profile.is_table || served.contains(&kernel.module) => {
                     timings.totals.or(timings.launches.estimate())
                 }
                 native => native,
             };
-            add(sum, kernel, time);
-            add(&mut preps, kernel, timings.native_prep.estimate());
+            match is_main {
+                true => add(&mut times, kernel, time),
+                false => other_phases.push((kernel, time)),
+            }
+            other_phases.push((kernel, timings.native_phases.estimate()));
         }
         ensure!(
             !times.is_empty(),
             "`{}` shows no launch of the set's kernels, so the program ran without them\nsee its lines that say `native kernel`; `verify-pack --dll` names the kernels that a DLL is not served",
             profile.path
         );
-        for (kernel, prep) in preps {
-            times.entry(kernel).and_modify(|time| *time = time.with_prep(prep));
+        for (kernel, phase) in other_phases {
+            times
+                .entry(kernel)
+                .and_modify(|time| *time = phase.map_or(*time, |phase| time.with_phase(phase)));
         }
         Ok(times)
     }
@@ -211,9 +224,4 @@ type Times<'a> = BTreeMap<&'a KernelId<ModuleId>, Estimate>;
 fn add<'a>(times: &mut Times<'a>, kernel: &'a KernelId<ModuleId>, time: Option<Estimate>) {
     let Some(time) = time else { return };
     times.entry(kernel).and_modify(|earlier| *earlier = earlier.joined(time)).or_insert(time);
-}
-
-/// On Linux a native launch looks like any other, and the bridge says beforehand what it serves.
-fn is_served(log: &Profile, timings: &Timings) -> bool {
-    timings.always_native || log.remarks.serves_whole_set
 }

@@ -30,11 +30,12 @@ pub struct Profile {
 pub struct Timings {
     pub launches: Launches,
     pub totals: Option<Estimate>,
-    /// The launches that the log calls native, and those that prepared for them.
+    /// The launches that the log calls native, and those of their other phases.
     pub native: Launches,
-    pub native_prep: Launches,
+    pub native_phases: Launches,
     /// Even `launches` were of native code.
     pub always_native: bool,
+    has_zeros: bool,
 }
 
 impl Timings {
@@ -47,7 +48,7 @@ impl Timings {
     }
 
     fn samples(&mut self) -> [&mut Launches; 3] {
-        [&mut self.launches, &mut self.native, &mut self.native_prep]
+        [&mut self.launches, &mut self.native, &mut self.native_phases]
     }
 }
 
@@ -75,8 +76,15 @@ impl Profile {
     /// Fails unless something is timed, and then names the file's format if it is a known one.
     pub fn check_has_timings(&self) -> Result<()> {
         let usual = "give a d4r log with KERNEL_PROFILE lines, or a kernel trace, stats file or database of rocprof";
+        let has =
+            |some: fn(&Timings) -> bool| self.kernels.iter().any(|(_, timings)| some(timings));
         ensure!(
-            self.kernels.iter().any(|(_, timings)| timings.are_any()),
+            self.shows_launches() || !has(|timings| timings.has_zeros),
+            "every time in profile `{}` is zero\nsome GPU drivers have that fault; profile with another version of ROCm",
+            self.path
+        );
+        ensure!(
+            has(Timings::are_any),
             "profile `{}` has no timings of translated kernels\n{}",
             self.path,
             other_format(&self.path).unwrap_or(usual.into())
@@ -115,10 +123,11 @@ fn read_database(path: &Utf8Path, each: EachTiming<'_>) -> Result<()> {
         let (name, start, end): (_, i64, i64) =
             (row.get_ref(0)?.as_bytes_or_null()?, row.get(1)?, row.get(2)?);
         if let Some(name) = name
-            && 0 < start
-            && start < end
+            && 0 <= start
+            && start <= end
         {
-            each(name, Timing::Launch { order: start as u64, nanoseconds: (end - start) as f64 })?;
+            let launch = Timing::Launch { order: start as u64, nanoseconds: (end - start) as f64 };
+            each(name, if start == 0 || start == end { Timing::Zero } else { launch })?;
         }
     }
     Ok(())
@@ -153,11 +162,12 @@ fn read_timings(path: &Utf8Path) -> Result<Profile> {
         };
         let kernel = &mut kernels[place];
         match timing {
-            Timing::Native { order, nanoseconds, is_prep } => {
-                let launches = if is_prep { &mut kernel.native_prep } else { &mut kernel.native };
+            Timing::Native { order, nanoseconds, is_main } => {
+                let launches = if is_main { &mut kernel.native } else { &mut kernel.native_phases };
                 kept += usize::from(launches.kept() < capacity);
                 launches.add(order, nanoseconds, capacity, &mut random);
             }
+            Timing::Zero => kernel.has_zeros = true,
             Timing::AlwaysNative => kernel.always_native = true,
             Timing::Totals(totals) => {
                 let estimate = Estimate::of_totals(totals);
@@ -197,7 +207,10 @@ fn read_timings(path: &Utf8Path) -> Result<Profile> {
         kernels.iter_mut().for_each(|kernel| kernel.always_native = false);
     }
     let named = places.into_iter().map(|(name, place)| {
-        (String::from_utf8_lossy(&name).into_owned(), std::mem::take(&mut kernels[place]))
+        let (name, mut timings) =
+            (String::from_utf8_lossy(&name).into_owned(), std::mem::take(&mut kernels[place]));
+        timings.always_native &= !remarks.not_loaded.contains(&name);
+        (name, timings)
     });
     let mut named: Vec<_> = named.collect();
     named.sort_unstable_by(|a, b| a.0.cmp(&b.0));

@@ -286,8 +286,15 @@ impl<'a> Session<'a> {
         let mut shows_use = false;
         let read = read_log("benchmark", &outcome, &pack).and_then(|profile| {
             shows_use = profile.remarks.selected_pack_runtime || pack.is_set();
+            let (is_in_use, not_loaded) = (!pack.is_set() || self.reader.shows_set_in_use(&profile), &profile.remarks.not_loaded);
             ensure!(
-                !pack.is_set() || self.reader.shows_set_in_use(&profile),
+                is_in_use || not_loaded.is_empty(),
+                "ZLUDA failed to load the set's kernels, and ran without them: {}\nsee the [d4r-native] lines of `{}`, and run `verify-pack` on the set",
+                ui::some_of(not_loaded),
+                outcome.log
+            );
+            ensure!(
+                is_in_use,
                 "`{}` does not show the kernel set in use, and the program works without it\n`verify-pack --dll FILE` names the kernels that a DLL is not served",
                 outcome.log
             );
@@ -318,15 +325,17 @@ impl<'a> Session<'a> {
 
 /// A script may well exit 0 after the program in it has refused the pack.
 fn read_log(role: &str, Outcome { ending, log }: &Outcome, staged: &Collection) -> Result<Profile> {
+    let profile = Profile::read(log);
+    ensure!(
+        !profile.as_ref().is_ok_and(|profile| profile.remarks.refused_pack),
+        "the runtime refused the pack; `{log}` says why\nsee that the {role} runs on the pack's GPU, and adds no D4R_ZLUDA_* switch to the pack's"
+    );
     if !ending.succeeded() {
         let is_slow = matches!(ending, Ending::TimedOut(_));
         let advice = if is_slow { ", and raise --timeout if it is only slow" } else { "" };
         bail!("the {role} {ending}; see `{log}`{advice}");
     }
-    let profile = Profile::read(log)?;
-    if profile.remarks.refused_pack {
-        bail!("the runtime refused the pack; see `{log}`");
-    }
+    let profile = profile?;
     if let Some(other) = &profile.remarks.set_folder
         && staged.is_set()
         && profile.parts_naming(&staged.folder) < 2

@@ -32,6 +32,8 @@ pub fn run(role: &str) {
     let drift = if gpu["coldAt"] == start { 1.3 } else { 0.99 + 0.02 * random.uniform() };
     let (mut text, mut is_wrong) = (String::new(), false);
     let style = set.map_or("pack", |_| gpu["log"].as_str().unwrap_or("listed"));
+    let (style, fails_to_load) =
+        (style.trim_end_matches(", not loaded"), style.ends_with("loaded"));
     match style {
         "listed" => eprintln!("[d4r] native kernels: 3 in {folder}, each served from /cache once"),
         "developer" | "windows, announced" => {
@@ -47,6 +49,9 @@ pub fn run(role: &str) {
             "listed" => text += &format!("[d4r] native kernel {name}: verified\n"),
             "not served" => text += &format!("[d4r] native kernel {name} not used: it differs\n"),
             _ => {}
+        }
+        if fails_to_load {
+            text += &format!("[d4r-native] failed to load /cache/{name}.hsaco\n");
         }
         for launch in 0..60 {
             let time = random.launch_time(ms * drift);

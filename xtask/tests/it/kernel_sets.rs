@@ -113,7 +113,7 @@ fn an_rgba8_row_moves_with_its_object() {
 #[test]
 fn verify_lists_what_the_runtime_would_pass_over() {
     type Spoil = fn(&Sandbox);
-    let spoilers: [(Spoil, &str); 8] = [
+    let spoilers: [(Spoil, &str); 10] = [
         (|s| s.copy("sets/default/mix.hsaco", "sets/default/blur.hsaco"), "no kernel `blur`"),
         (
             |s| relabel_as_gfx1201(s, "sets/default/blur.hsaco"),
@@ -125,6 +125,8 @@ fn verify_lists_what_the_runtime_would_pass_over() {
         (|s| s.append(LIST, "blur\n"), "d4r-kernels.txt:5"),
         (|s| s.write(LIST, &windows_forms(&s.read(LIST))[0]), "UTF-16"),
         (|s| s.write("sets/default/d4r-accuracy.txt", "yes"), "first line is `1`"),
+        (|s| s.write("sets/default/d4r-rgba8.txt", rgba8_row(s, "sets/max-ilp")), "row for `blur`"),
+        (|s| s.write("sets/default/d4r-rgba8.txt", "blur\n"), "d4r-rgba8.txt:1"),
     ];
     for (spoil, words) in spoilers {
         let s = Sandbox::sets();
@@ -155,6 +157,11 @@ fn verify_takes_a_release_and_names_what_a_dll_would_not_be_served() {
         s.run("verify-pack kernels").fails(&["looks only for", "1 finding"]);
         s.remove(&format!("kernels/{astray}"));
     }
+    s.write("kernels/gfx1201-swin-hip/layer.hsaco", "for the engine");
+    s.run("verify-pack kernels").ok();
+    s.remove("kernels/accuracy/gfx1101/mix.hsaco");
+    s.edit("kernels/accuracy/gfx1101/d4r-kernels.txt", "mix ", "# mix ");
+    s.run("verify-pack kernels").fails(&["lacks kernels of `kernels/gfx1101`: mix", "1 finding"]);
     s.run("inspect-pack kernels").fails(&["name one of those in it", "gfx1201-fp8"]);
 
     s.edit(LIST, "blur 9", "blur 1");
@@ -208,6 +215,9 @@ fn a_run_that_does_not_show_the_set_in_use_is_an_error() {
     for log in ["silent", "not served", "windows, translated", "windows, announced"] {
         tune(&s, log).run().fails(&["does not show the kernel set in use"]);
     }
+    for log in ["listed, not loaded", "developer, not loaded"] {
+        tune(&s, log).run().fails(&["failed to load the set's kernels", "blur"]);
+    }
     tune(&s, "another set").run().fails(&["ran on the kernel set `/games/kernels`"]);
     assert!(!s.exists("out"));
     let mut unseen = tune(&s, "listed");
@@ -247,11 +257,21 @@ fn profiles_that_are_swapped_or_show_the_result_slower_are_refused() {
 }
 
 #[test]
-fn a_trace_counts_a_kernels_preparation_as_its_cost() {
+fn an_output_that_is_named_for_another_gpu_is_refused_before_the_first_run() {
     let s = Sandbox::sets();
-    for (file, prep) in [("base.csv", 500), ("ilp.csv", 100)] {
-        let rows = (1..300).map(|at| {
-            let (name, time) = [("blur_prep.kd", prep), ("blur.kd", 500), ("other", 900)][at % 3];
+    let mut command = s.xtask("tune-pack sets/default --variant sets/max-ilp --output gfx1201");
+    command.arg("--run").arg(s.fake("tools/benchmark")).run().fails(&["by its name"]);
+    assert!(s.logged().is_empty());
+}
+
+#[test]
+fn a_trace_counts_a_kernels_other_phases_as_its_cost() {
+    let s = Sandbox::sets();
+    for (file, prep, post) in [("base.csv", 300, 200), ("ilp.csv", 50, 50)] {
+        let launches =
+            [("blur_prep.kd", prep), ("blur.kd", 500), ("blur_post1.kd", post), ("other", 900)];
+        let rows = (1..400).map(|at| {
+            let (name, time) = launches[at % 4];
             format!("{name},{},{}\n", at * 1000, at * 1000 + time + at % 5)
         });
         s.write(

@@ -11,6 +11,7 @@ mod capture_freshness;
 #[cfg(unix)]
 mod capture_oracle;
 mod capture_runtime;
+mod code_objects;
 mod compile_module;
 #[cfg(sqlite)]
 mod compile_pack;

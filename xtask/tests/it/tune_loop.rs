@@ -206,12 +206,15 @@ fn a_report_keeps_notes_and_shows_no_secret_and_old_logs_go() {
     let s = Sandbox::packs();
     let report = || {
         let mut command = s.xtask("tune-pack default --variant max-ilp --output out --report r.md");
-        let line = format!("\"{}\" blur scale hunter2hunter2 \"<b>`\"", s.fake("tools/benchmark"));
+        let line = format!(
+            "\"{}\" blur scale hunter2hunter2 \"<b>`\" ftp://me:hunter2x@host/a",
+            s.fake("tools/benchmark")
+        );
         let outcome = command.arg("--run").arg(line).env("API_TOKEN", "hunter2hunter2").run().ok();
         assert!(!format!("{outcome:?}{}", s.read("r.md")).contains("hunter2"));
     };
     report();
-    assert!(s.read("r.md").contains("$API_TOKEN \"<b>`\" ``"));
+    assert!(s.read("r.md").contains("$API_TOKEN \"<b>`\" ftp://me:$PASSWORD@host/a ``"));
     s.write("r.md", format!("Above.\n{}Below.\n", s.read("r.md")));
     report();
     assert!(s.read("r.md").starts_with("Above.\n") && s.read("r.md").ends_with("\nBelow.\n"));
@@ -236,6 +239,8 @@ fn a_pack_is_validated_only_if_the_checks_launch_what_switched() {
     assert_eq!((&report["validated"], &report["unchecked"]), (&false.into(), &json!([MIX])));
     assert_eq!(checked(&["blur gather", "mix"]).run().ok().json()["validated"], true);
     checked(&["blur"]).env("FAKE_REFUSE", "").run().fails(&["refused the pack"]);
+    let mut failing = checked(&["blur"]);
+    failing.env("FAKE_REFUSE", "").env("FAKE_WRONG", "").run().fails(&["refused the pack"]);
 }
 
 #[test]

@@ -376,3 +376,17 @@ fn the_choices_file_keeps_pins_and_rebuilds_the_pack() {
         &["nothing could be compared"],
     );
 }
+
+#[test]
+fn a_profile_whose_times_are_all_zero_is_named_as_that() {
+    let s = Sandbox::packs();
+    for profile in [
+        "KERNEL_PROFILE launch=1 gpu_ms=0.000000 name=blur\n",
+        "Kernel_Name,Start_Timestamp,End_Timestamp\nblur,5,5\n",
+        "Name,Calls,TotalDurationNs,AverageNs\nblur,2,0,0\n",
+    ] {
+        s.write("a", profile);
+        s.write("b", format!("{profile}\n"));
+        s.refuses("tune-pack default --measured default a --measured max-ilp b", &["is zero"]);
+    }
+}

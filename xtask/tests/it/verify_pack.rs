@@ -88,3 +88,24 @@ fn a_generic_object_runs_on_its_family_and_a_bundle_is_named() {
     });
     s.run("verify-pack default").fails(&["offload bundle", "--unbundle"]);
 }
+
+#[test]
+fn the_targets_of_a_variant_have_one_library_and_the_same_switches() {
+    let s = Sandbox::packs();
+    let library = format!("# library sha256 {}\narch ", "a".repeat(64));
+    for pack in ["out/default/gfx1100", "out/default/gfx1101"] {
+        s.copy("default", pack);
+        s.edit(&manifest(pack), "\narch ", &format!("\n{library}"));
+    }
+    s.edit(&manifest("out/default/gfx1100"), "arch gfx1101", "arch gfx1100");
+    for (name, _) in s.tree("out/default/gfx1100/modules") {
+        let id = name.trim_end_matches(".co");
+        s.replace_object("out/default/gfx1100", id, |bytes| bytes[0x30] = 0x41);
+    }
+    s.run("verify-pack out").ok();
+    let file = manifest("out/default/gfx1101");
+    s.edit(&file, "switches ", "switches D4R_ZLUDA_A=1,");
+    s.run("verify-pack out").fails(&["other switches than `out/default/gfx1100`"]);
+    s.edit(&file, "sha256 aaaa", "sha256 bbbb");
+    s.run("verify-pack out").fails(&["another ZLUDA library than `out/default/gfx1100`"]);
+}

@@ -3,6 +3,8 @@
 //! On Linux a line has `launch`, `gpu_ms` and `name`. On Windows it has `kernel`, `backend`,
 //! `phase` and `gpu_ms`, and tells a hand-written *native* kernel from a translated one.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use memchr::{memchr, memmem};
 
@@ -28,6 +30,8 @@ pub struct Remarks {
     pub set_folder: Option<String>,
     /// That has no list, so all of it is served.
     pub serves_whole_set: bool,
+    /// The kernels whose objects ZLUDA has failed to load.
+    pub not_loaded: BTreeSet<String>,
     /// Each launch says whether it was native, as on Windows.
     pub names_back_ends: bool,
 }
@@ -39,6 +43,14 @@ impl Remarks {
         self.refused_pack |= has(b"refusing the pack");
         if has(b"native kernels: ") {
             self.read_set_line(&String::from_utf8_lossy(line));
+        }
+        if has(b"[d4r-native]") && (has(b"failed to load") || has(b"but no d4r_prep_blocks")) {
+            // The line names the file, NAME.hsaco, or the kernel NAME_prep.
+            let line = String::from_utf8_lossy(line);
+            let words = line.split(|c: char| c.is_whitespace() || "/\\\"':".contains(c));
+            let names =
+                words.filter_map(|word| word.strip_suffix(".hsaco").or(word.strip_suffix("_prep")));
+            self.not_loaded.extend(names.map(String::from));
         }
     }
 
@@ -67,7 +79,7 @@ pub fn read_line(
         match key {
             b"name" | b"kernel" if !value.is_empty() => name = Some(value),
             b"launch" => launch = whole_number(value),
-            b"gpu_ms" => milliseconds = decimal(value).filter(|time| *time > 0.0),
+            b"gpu_ms" => milliseconds = decimal(value).filter(|time| *time >= 0.0),
             b"backend" => backend = Some(value),
             b"phase" => phase = Some(value),
             _ => {}
@@ -77,12 +89,18 @@ pub fn read_line(
         // A line that only mentions the variable D4R_CUDA_KERNEL_PROFILE is no broken timing.
         return Ok(!text.starts_with(b"launch=") && !text.starts_with(b"kernel="));
     };
+    if milliseconds == 0.0 {
+        return each(name, Timing::Zero).map(|()| false);
+    }
     remarks.names_back_ends |= backend.is_some();
     let timing = |order| Timing::Launch { order, nanoseconds: milliseconds * 1e6 };
     match (launch, backend, phase) {
         (_, Some(b"native"), _) => {
-            let (nanoseconds, is_prep) = (milliseconds * 1e6, phase == Some(b"prep"));
-            each(name, Timing::Native { order: line_number, nanoseconds, is_prep })?
+            let is_main = phase.is_none_or(|phase| phase == b"main");
+            each(
+                name,
+                Timing::Native { order: line_number, nanoseconds: milliseconds * 1e6, is_main },
+            )?
         }
         (_, Some(b"translated"), Some(b"prep")) => {}
         (_, Some(b"translated"), Some(b"main")) => each(name, timing(line_number))?,

@@ -165,7 +165,7 @@ impl Table {
                     }
                 };
                 if order == 0 || nanoseconds == 0 {
-                    return Ok(false);
+                    return each(name, Timing::Zero).map(|()| false);
                 }
                 each(name, Timing::Launch { order, nanoseconds: nanoseconds as f64 })?;
             }
@@ -186,7 +186,7 @@ impl Table {
                         .transpose()?,
                 };
                 if totals.calls == 0 || totals.total == 0.0 {
-                    return Ok(false);
+                    return each(name, Timing::Zero).map(|()| false);
                 }
                 each(name, Timing::Totals(totals))?;
             }

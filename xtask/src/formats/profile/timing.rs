@@ -9,14 +9,16 @@ pub enum Timing {
         nanoseconds: f64,
     },
     Totals(Totals),
-    /// A hand-written kernel ran in place of the translated one, or prepared for that.
+    /// A hand-written kernel ran in place of the translated one, or another phase of it did.
     Native {
         order: u64,
         nanoseconds: f64,
-        is_prep: bool,
+        is_main: bool,
     },
     /// One is served for every launch that this profile times under that name.
     AlwaysNative,
+    /// A launch whose time or timestamp is zero, which is no measurement.
+    Zero,
 }
 
 /// All launches of a kernel, from a stats file. Times are nanoseconds.

@@ -17,6 +17,7 @@ use super::compatibility::{self, Allowed};
 use super::kernel_set::{EXTENSION, KernelSet};
 use super::objects::{self, Placement};
 use super::output::Output;
+use crate::formats::code_object::{self, Modes};
 use crate::formats::manifest::Manifest;
 use crate::host::parallel;
 
@@ -108,9 +109,10 @@ pub enum Mode {
 impl MergePlan<'_> {
     /// Checks every object on its way into `out`, then publishes it.
     pub fn carry_out(&self, out: &Utf8Path, other_inputs: &[&Utf8Path], mode: Mode) -> Result<()> {
+        self.check_name(out)?;
         let manifest_text = match &self.result {
             Described::Pack(manifest) => manifest.render()?,
-            Described::Set(set) => set::check_name(self.base, set, out).map(|()| String::new())?,
+            Described::Set(_) => String::new(),
         };
         let inputs: Vec<&Collection> = self.variants.values().chain([self.base]).collect();
         let output = Output::new(out, &inputs, other_inputs)?;
@@ -131,7 +133,10 @@ impl MergePlan<'_> {
             };
             work.push((id, placement));
         }
-        parallel::map_with_progress("Merging", &work, |(id, placement)| self.place(id, placement))?;
+        let modes = parallel::map_with_progress("Merging", &work, |(id, placement)| {
+            self.place(id, placement)
+        })?;
+        code_object::check_modes_agree(&modes)?;
         let Some(staged) = staged else { return Ok(()) };
         match &self.result {
             Described::Pack(manifest) => {
@@ -142,6 +147,14 @@ impl MergePlan<'_> {
                 set::carry_files(&self.base.folder, set, &self.taken, staged.folder())?;
                 staged.publish_set(&inputs)
             }
+        }
+    }
+
+    /// Fails if the runtime would take the result for something else by that name.
+    pub fn check_name(&self, out: &Utf8Path) -> Result<()> {
+        match self.result {
+            Described::Pack(_) => Ok(()),
+            Described::Set(set) => set::check_name(self.base, set, out),
         }
     }
 
@@ -156,15 +169,16 @@ impl MergePlan<'_> {
         }
     }
 
-    fn place(&self, id: &ModuleId, placement: &Placement) -> Result<()> {
+    /// Returns the object's name and modes.
+    fn place(&self, id: &ModuleId, placement: &Placement) -> Result<(String, Modes)> {
         let (base, source) = (self.base, self.taken.get(id).copied().unwrap_or(self.base));
-        let Some(Object { path, sha256 }) = source.objects.get(id) else { return Ok(()) };
         let context = || format!("module {id}");
+        let Object { path, sha256 } = source.objects.get(id).with_context(context)?;
         let object =
             objects::check(path.clone(), *sha256, &base.arch, placement).with_context(context)?;
         // Nothing but the object itself says what a set's file holds.
         if base.digest(id) == Some(*sha256) && !base.is_set() {
-            return Ok(());
+            return object.modes();
         }
         let ours = base.all_kernels(id).with_context(context)?;
         let theirs = collection::holding(id, object.kernels()?);
@@ -176,6 +190,7 @@ impl MergePlan<'_> {
                     base.folder
                 )
             },
-        )
+        )?;
+        object.modes()
     }
 }

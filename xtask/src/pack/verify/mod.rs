@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::MANIFEST;
 use super::dll::Dll;
 use super::gaps::Accepted;
+use crate::formats::code_object::{self, Modes};
 use crate::formats::manifest::Lost;
 use crate::host::files;
 
@@ -38,6 +39,21 @@ pub fn verify(folder: &Utf8Path, accepted: &Accepted, dlls: &[Dll]) -> Result<Ve
     );
     let packs = packs.iter().map(|pack| packs::verify(pack, accepted, dlls));
     packs.chain(sets.iter().map(|set| sets::verify(set, dlls))).collect()
+}
+
+/// The findings of objects that were each checked for their modes: their own, and one if those differ.
+fn object_findings(folder: &Utf8Path, checked: Vec<Result<(String, Modes)>>) -> Vec<String> {
+    let (mut modes, mut findings) = (Vec::new(), Vec::new());
+    for object in checked {
+        match object {
+            Ok(found) => modes.push(found),
+            Err(error) => findings.push(format!("{error:#}")),
+        }
+    }
+    findings.extend(
+        code_object::check_modes_agree(&modes).err().map(|error| format!("{folder}: {error}")),
+    );
+    findings
 }
 
 fn is_pack(folder: &Utf8Path) -> bool {

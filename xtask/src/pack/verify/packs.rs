@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::{Verdict, encoding_fault, is_pack, visible_folders};
-use crate::formats::manifest::{self, Header, Manifest};
+use super::{Verdict, encoding_fault, is_pack, object_findings, visible_folders};
+use crate::formats::manifest::{self, Header, Manifest, Module};
 use crate::formats::switches::Switches;
 use crate::formats::text;
 use crate::host::{files, parallel};
@@ -24,10 +24,10 @@ pub struct Found {
     pub folder: Utf8PathBuf,
     /// Its name within a folder of packs, which must be its target.
     looked_up_as: Option<String>,
-    /// A variant may lack modules, since it is only merged from.
-    is_variant: bool,
-    /// Within an OUT: a variant's `default`, or for a `default` that of the first target.
-    peer: Option<Utf8PathBuf>,
+    /// Within an OUT, a variant's `default` for its target. A variant may lack modules, being only merged from.
+    base: Option<Utf8PathBuf>,
+    /// Within an OUT, the same variant's pack for its first target.
+    sibling: Option<Utf8PathBuf>,
 }
 
 /// A pack, the packs in a folder of targets, or those in a folder of either that has a `default`.
@@ -38,40 +38,46 @@ pub fn find(folder: &Utf8Path) -> Result<Vec<Found>> {
 
 fn packs_in_out(out: &Utf8Path) -> Result<Vec<Found>> {
     let default = out.join(DEFAULT);
-    let mut packs = packs_in(&default)?;
-    let first = packs.first().map(|pack| pack.folder.clone());
-    packs.iter_mut().skip(1).for_each(|pack| pack.peer = first.clone());
+    let mut packs = targets_in(&default)?;
     for entry in visible_folders(out)?.iter().filter(|entry| entry.name != DEFAULT) {
-        for pack in packs_in(&entry.path)? {
+        for pack in targets_in(&entry.path)? {
             let base =
                 pack.looked_up_as.as_ref().map_or(default.clone(), |name| default.join(name));
-            packs.push(Found { is_variant: true, peer: Some(base), ..pack });
+            packs.push(Found { base: Some(base), ..pack });
         }
     }
     Ok(packs)
 }
 
+fn targets_in(variant: &Utf8Path) -> Result<Vec<Found>> {
+    let mut packs = packs_in(variant)?;
+    let first = packs.first().map(|pack| pack.folder.clone());
+    packs.iter_mut().skip(1).for_each(|pack| pack.sibling = first.clone());
+    Ok(packs)
+}
+
 /// Why a pack does not belong with the others of its OUT, as one that an earlier run has left does not.
 fn misfit(pack: &Found, header: &Header) -> Option<String> {
-    let peer = pack.peer.as_ref()?;
-    if !is_pack(peer) {
-        return Some(format!("there is no pack `{peer}` to merge it into; compile that too"));
+    if let Some(base) = pack.base.as_ref().filter(|base| !is_pack(base)) {
+        return Some(format!("there is no pack `{base}` to merge it into; compile that too"));
     }
-    let theirs = read_manifest(peer).ok()?.manifest?.header;
-    let other = match header.library.zip(theirs.library) {
-        _ if header.dll != theirs.dll => "DLL",
-        Some((own, base)) if own != base && pack.is_variant => "ZLUDA library",
-        _ => return None,
-    };
-    Some(format!(
-        "it is from another {other} than `{peer}`; compile the older one again, or remove it"
-    ))
+    pack.base.iter().chain(&pack.sibling).find_map(|peer| {
+        let theirs = read_manifest(peer).ok()?.manifest?.header;
+        let has_other_switches =
+            (&header.switches, &header.contents) != (&theirs.switches, &theirs.contents);
+        let difference = match header.library.zip(theirs.library) {
+            _ if header.dll != theirs.dll => "is from another DLL",
+            Some((ours, theirs)) if ours != theirs => "is from another ZLUDA library",
+            _ if has_other_switches && Some(peer) == pack.sibling.as_ref() => "has other switches",
+            _ => return None,
+        };
+        Some(format!("it {difference} than `{peer}`; compile the older one again, or remove it"))
+    })
 }
 
 /// What the runtime may load when it is pointed at `folder`.
 fn packs_in(folder: &Utf8Path) -> Result<Vec<Found>> {
-    let found =
-        |folder, looked_up_as| Found { folder, looked_up_as, is_variant: false, peer: None };
+    let found = |folder, looked_up_as| Found { folder, looked_up_as, base: None, sibling: None };
     if is_pack(folder) || folder.join(MODULES).is_dir() {
         return Ok(vec![found(folder.into(), None)]);
     }
@@ -113,18 +119,19 @@ pub fn verify(pack: &Found, accepted: &Accepted, dlls: &[Dll]) -> Result<Verdict
         lacking(pack, &manifest, accepted)?.into_iter().chain(gaps::complaint(&verdict.lost));
     verdict.findings.extend(gaps.map(|gap| format!("{path}: {gap}")));
     let modules: Vec<_> = manifest.modules().collect();
-    let faults = parallel::map_with_progress("Verifying", &modules, |(id, module)| {
-        let path = object_path(folder, module);
-        let object =
-            objects::check(path, module.sha256, &manifest.header.arch, &Placement::Nowhere);
-        Ok(object
-            .and_then(|object| object.kernels())
-            .err()
-            .map(|error| format!("module {id}: {error:#}")))
+    let check = |module: &Module| {
+        let (path, arch) = (object_path(folder, module), &manifest.header.arch);
+        let object = objects::check(path, module.sha256, arch, &Placement::Nowhere)?;
+        object.kernels()?;
+        object.check_loads()?;
+        object.modes()
+    };
+    let checked = parallel::map_with_progress("Verifying", &modules, |(id, module)| {
+        Ok(check(module).with_context(|| format!("module {id}")))
     })?;
     verdict.modules = modules.len();
-    verdict.findings.extend(faults.into_iter().flatten());
-    if !pack.is_variant {
+    verdict.findings.extend(object_findings(folder, checked));
+    if pack.base.is_none() {
         dlls.iter().for_each(|dll| add_unserved(&mut verdict, &manifest, dll));
     }
     Ok(verdict)
@@ -138,7 +145,7 @@ fn lacking(pack: &Found, manifest: &Manifest, accepted: &Accepted) -> Result<Vec
     }
     let mut missing = missing_lines(folder, manifest)?;
     missing.retain(|line| !accepted.has_damage(line));
-    if pack.is_variant {
+    if pack.base.is_some() {
         missing.clear();
     }
     let (damaged, missing): (Vec<_>, Vec<_>) =

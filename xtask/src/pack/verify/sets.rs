@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::{Verdict, encoding_fault, is_pack};
-use crate::formats::code_object::{self, GpuArch};
+use super::{Verdict, encoding_fault, is_pack, object_findings};
+use crate::formats::code_object::{self, GpuArch, Modes, Symbol};
 use crate::formats::digest::Fnv;
 use crate::formats::kernel_list::{self, KernelList, LONGEST_NAME};
 use crate::formats::text;
@@ -14,13 +14,16 @@ use crate::host::{files, parallel};
 use crate::pack::collection::{self, ModuleId};
 use crate::pack::dll::Dll;
 use crate::pack::kernel_set::{
-    self, ACCURACY, ACCURACY_FOLDER, EXTENSION, LARGEST_LIST, LIST, ReleaseName,
+    self, ACCURACY, ACCURACY_FOLDER, ENGINE_SUFFIX, EXTENSION, KernelSet, LARGEST_LIST, LIST, PREP,
+    RGBA8, ReleaseName,
 };
 use crate::pack::objects::{self, Placement};
 use crate::ui;
 
 /// As deep as `kernels/accuracy/gfx1101` lies in an installation.
 const DEEPEST: usize = 3;
+/// Says how many blocks `NAME_prep` is launched with.
+const PREP_BLOCKS: &str = "d4r_prep_blocks";
 
 pub struct Found {
     folder: Utf8PathBuf,
@@ -40,7 +43,8 @@ pub fn find(root: &Utf8Path) -> Result<Vec<Found>> {
             continue;
         }
         if depth < DEEPEST && (depth == 0 || folder.is_dir()) {
-            let inner = files::list(&folder)?.into_iter().filter(|own| !own.name.starts_with('.'));
+            let is_ours = |name: &str| !name.starts_with('.') && !name.ends_with(ENGINE_SUFFIX);
+            let inner = files::list(&folder)?.into_iter().filter(|entry| is_ours(&entry.name));
             folders.extend(inner.map(|entry| (entry.path, depth + 1)));
         }
         if kernel_set::is_set(&folder) {
@@ -85,8 +89,9 @@ pub fn verify(set: &Found, dlls: &[Dll]) -> Result<Verdict> {
             "{folder}: the runtime looks only for names such as gfx1201, gfx1201-fp8 and {ACCURACY_FOLDER}/gfx1201; rename it, or keep it elsewhere"
         ));
     }
-    findings.extend(marker_fault(set));
-    let list = match read_list(folder, &mut findings) {
+    findings.extend(marker_fault(set).into_iter().chain(accuracy_fault(set, &objects)));
+    findings.extend(rgba8_faults(folder).unwrap_or_else(|error| vec![format!("{error:#}")]));
+    let list = match read_list(folder, LIST, &mut findings) {
         Ok(Some(list)) => Some(list),
         Ok(None) if set.is_in_release && !files::is_present(&folder.join(ACCURACY)) => {
             findings.push(format!(
@@ -115,11 +120,11 @@ pub fn verify(set: &Found, dlls: &[Dll]) -> Result<Verdict> {
 fn object_faults(folder: &Utf8Path, objects: &Objects) -> Result<Vec<String>> {
     let targets = Vec::from_iter(objects.values().filter_map(|path| objects::target(path).ok()));
     let arch = code_object::commonest_target(&targets);
-    let faults =
+    let checked =
         parallel::map_with_progress("Verifying", &Vec::from_iter(objects), |(name, path)| {
-            Ok(check_object(name, path, arch.as_ref()).err().map(|error| format!("{error:#}")))
+            Ok(check_object(name, path, arch.as_ref()))
         })?;
-    let mut faults: Vec<String> = faults.into_iter().flatten().collect();
+    let mut faults = object_findings(folder, checked);
     if objects.is_empty() {
         faults.push(format!("{folder}: it holds no NAME{EXTENSION}; build its kernels"));
     }
@@ -131,13 +136,46 @@ fn object_faults(folder: &Utf8Path, objects: &Objects) -> Result<Vec<String>> {
     Ok(faults)
 }
 
-fn check_object(name: &str, path: &Utf8Path, arch: Option<&GpuArch>) -> Result<()> {
+fn check_object(name: &str, path: &Utf8Path, arch: Option<&GpuArch>) -> Result<(String, Modes)> {
     let own = objects::target(path)?;
     let (sha256, arch) = (files::sha256(path)?, arch.unwrap_or(&own));
     let object = objects::check(path.into(), sha256, arch, &Placement::Nowhere)?;
-    collection::holding(&ModuleId::Kernel(name.into()), object.kernels()?)
+    let kernels = collection::holding(&ModuleId::Kernel(name.into()), object.kernels()?)
         .with_context(|| format!("`{path}`"))?;
-    Ok(())
+    object.check_loads()?;
+    let (prep, is_blocks) =
+        (format!("{name}{PREP}"), |symbol: &Symbol| symbol.name == PREP_BLOCKS && symbol.size == 4);
+    ensure!(
+        kernels.iter().all(|kernel| kernel.name != prep) || object.symbols()?.iter().any(is_blocks),
+        "`{path}` has `{prep}` and no global `{PREP_BLOCKS}` of 4 bytes, so ZLUDA drops it\ndefine that"
+    );
+    object.modes()
+}
+
+/// The runtime gives up its RGBA8 path, in silence, for a row that is not true.
+fn rgba8_faults(folder: &Utf8Path) -> Result<Vec<String>> {
+    let mut faults = Vec::new();
+    let Some(rows) = read_list(folder, RGBA8, &mut faults)? else { return Ok(faults) };
+    let (path, true_rows) = (folder.join(RGBA8), KernelSet::read(folder)?.stores_rgba8);
+    let stale = rows.hashes.keys().filter(|name| !true_rows.contains_key(*name));
+    faults.extend(stale.map(|name| format!("{path}: its row for `{name}` does not have the hash of {name}{EXTENSION}; write it again")));
+    Ok(faults)
+}
+
+/// With a kernel less, an accuracy set would run that one translated.
+fn accuracy_fault(set: &Found, objects: &Objects) -> Option<String> {
+    let (folder, above) = (&set.folder, set.folder.parent()?);
+    let fast = above.with_file_name(folder.file_name()?);
+    let mut lacking = kernel_set::objects(&fast).ok()?;
+    lacking.retain(|name, _| !objects.contains_key(name));
+    (set.is_in_release && above.file_name() == Some(ACCURACY_FOLDER) && !lacking.is_empty()).then(
+        || {
+            format!(
+                "{folder}: it lacks kernels of `{fast}`: {}; build them",
+                ui::some_of(lacking.keys())
+            )
+        },
+    )
 }
 
 fn marker_fault(set: &Found) -> Option<String> {
@@ -149,8 +187,12 @@ fn marker_fault(set: &Found) -> Option<String> {
     })
 }
 
-fn read_list(folder: &Utf8Path, findings: &mut Vec<String>) -> Result<Option<KernelList>> {
-    let path = folder.join(LIST);
+fn read_list(
+    folder: &Utf8Path,
+    name: &str,
+    findings: &mut Vec<String>,
+) -> Result<Option<KernelList>> {
+    let path = folder.join(name);
     if !files::is_present(&path) {
         return Ok(None);
     }
@@ -158,15 +200,15 @@ fn read_list(folder: &Utf8Path, findings: &mut Vec<String>) -> Result<Option<Ker
     findings.extend(encoding_fault(&path, &bytes));
     let list = kernel_list::parse(&text::decode(&bytes)?);
     ensure!(list.malformed.len() <= 100, "{path}: it is no list of `NAME HASH`; write it again");
+    findings.extend(list.malformed.iter().map(|line| {
+        format!("{path}:{line}: the runtime passes over this line; write it as `NAME HASH`")
+    }));
     Ok(Some(list))
 }
 
 fn list_faults(folder: &Utf8Path, list: &KernelList, objects: &Objects) -> Vec<String> {
     let path = folder.join(LIST);
-    let malformed = list.malformed.iter().map(|line| {
-        format!("{path}:{line}: the runtime passes over this line; write it as `NAME HASH`")
-    });
-    let mut faults: Vec<String> = malformed.collect();
+    let mut faults = Vec::new();
     for name in objects.keys() {
         if !list.hashes.contains_key(name) {
             faults.push(format!(
