@@ -162,10 +162,17 @@ impl Capture<'_> {
         Ok(Prepared { _lock, waited, checked_again, layout, delivered_library: delivered_library? })
     }
 
+    fn previous_artifact(&self) -> Utf8PathBuf {
+        self.output.join(format!("previous-cargo-{}", self.settings.target.artifact()))
+    }
+
     fn save_previous_artifact(&self) -> Result<()> {
         let previous = self.settings.usual_artifact();
-        let saved = self.output.join(format!("previous-cargo-{}", self.settings.target.artifact()));
-        if previous.is_file() { files::copy_keeping_mtime(&previous, &saved) } else { Ok(()) }
+        if previous.is_file() {
+            files::copy_keeping_mtime(&previous, &self.previous_artifact())
+        } else {
+            Ok(())
+        }
     }
 
     /// The library that cargo built, if it can be trusted.
@@ -220,6 +227,9 @@ impl Capture<'_> {
         }
         interrupt::check()?;
         stage.publish()?;
+        if files::sha256(&self.previous_artifact()).is_ok_and(|previous| previous == digest) {
+            let _ = std::fs::remove_file(self.previous_artifact());
+        }
         Ok(Outcome {
             passed: true,
             error: None,

@@ -13,7 +13,6 @@ use crate::host::{files, paths, project};
 use crate::patches::Places;
 
 const FORMAT_VERSION: u32 = 1;
-pub const MOST_JOBS: u8 = 8;
 /// The arm that the capture patch adds.
 const MARKER: &str = r#""hiluma_engine_output_depthreg_mvhi_ldr_max_v2_rel" => Some(328)"#;
 
@@ -26,7 +25,7 @@ pub struct SettingsFile {
     pub source: Option<Utf8PathBuf>,
     pub llvm: Option<Utf8PathBuf>,
     pub target: Option<String>,
-    pub jobs: Option<u8>,
+    pub jobs: Option<u16>,
     pub timeout: Option<u64>,
     pub target_dir: Option<Utf8PathBuf>,
     pub cargo_home: Option<Utf8PathBuf>,
@@ -86,10 +85,7 @@ impl SettingsFile {
             version == FORMAT_VERSION,
             "it has version {version}, and this xtask reads version {FORMAT_VERSION}; update xtask"
         );
-        ensure!(
-            given.jobs.is_none_or(|jobs| (1..=MOST_JOBS).contains(&jobs)),
-            "`jobs` must be from 1 to {MOST_JOBS}"
-        );
+        ensure!(given.jobs != Some(0), "`jobs` must be at least 1");
         ensure!(given.timeout != Some(0), "`timeout` must be at least 1 second");
         let is_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
         ensure!(given.env.keys().all(is_name), "[env] has a key that is no variable's name");
@@ -106,7 +102,7 @@ pub struct Settings {
     pub source: Utf8PathBuf,
     pub llvm: Option<Utf8PathBuf>,
     pub target: Target,
-    pub jobs: u8,
+    pub jobs: u16,
     pub timeout: Duration,
     pub target_dir: Utf8PathBuf,
     pub cargo_home: Option<Utf8PathBuf>,

@@ -26,7 +26,7 @@ impl BuildLlvm {
         let flags =
             CaptureFlags { source: self.source, llvm: self.llvm, ..CaptureFlags::default() };
         let settings = flags.settings(project::require_root(root)?)?;
-        build_llvm::build(&settings, self.jobs.unwrap_or(settings.jobs.into()))
+        build_llvm::build(&settings, self.jobs.unwrap_or(settings.jobs))
     }
 }
 

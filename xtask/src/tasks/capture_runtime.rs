@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::UsageError;
 use crate::capture::report::{BuildReport, REPORT_FILE};
 use crate::capture::run::{self, Mode};
-use crate::capture::settings::{MOST_JOBS, Settings, SettingsFile};
+use crate::capture::settings::{Settings, SettingsFile};
 use crate::host::{os, paths, project};
 use crate::ui::{self, Report};
 
@@ -20,9 +20,9 @@ pub struct CaptureRuntime {
     /// A new folder under build/ [default: build/capture-N]
     #[arg(long, value_name = "DIR")]
     output: Option<Utf8PathBuf>,
-    /// Cargo's parallel jobs, 1 to 8 [default: 4]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(MOST_JOBS)))]
-    jobs: Option<u8>,
+    /// Cargo's parallel jobs [default: 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    jobs: Option<u16>,
     /// The time limit for the build [default: 1800]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
     timeout: Option<u64>,

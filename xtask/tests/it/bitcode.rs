@@ -34,6 +34,19 @@ fn without_a_program_old_bitcode_fails_until_it_is_written_again() {
 }
 
 #[test]
+fn upstreams_bytes_never_count_as_rebuilt() {
+    let s = Sandbox::shaped();
+    s.edit(HELPERS, "0", "1");
+    s.run("patches save 1.patch").ok();
+    // As `git lfs pull` writes them.
+    s.write(BITCODE, s.bytes(BITCODE));
+    s.set_mtime(BITCODE, SystemTime::now() + Duration::from_secs(60));
+    s.refuses("capture-runtime", &["is still upstream's"]);
+    s.write(BITCODE, "BC1");
+    assert_eq!(s.capture("").0, "329 7");
+}
+
+#[test]
 fn a_series_may_bring_its_own_bitcode() {
     let s = Sandbox::shaped();
     s.write(BITCODE, "BC1");
@@ -49,31 +62,34 @@ fn a_series_may_bring_its_own_bitcode() {
 }
 
 #[test]
-fn the_program_runs_when_the_helpers_have_changed_and_only_then() {
+fn the_program_runs_unless_all_is_as_it_has_left_it() {
     let s = Sandbox::shaped();
     s.append("xtask.toml", "bitcode = ['sh', 'make bitcode.sh', 'BC']\n");
     s.write("make bitcode.sh", format!("echo ran >> runs\n{COMPILE}"));
     s.write("runs", "");
     let capture = || (s.capture("").0, s.read("runs").lines().count());
-    assert_eq!(capture(), ("328 7".into(), 0));
+    assert_eq!(capture(), ("328 7".into(), 1));
     s.edit_backdated(HELPERS, "0", "1");
     s.run("capture-runtime --dry-run").ok();
-    assert_eq!([capture(), capture()], [("329 7".into(), 1), ("329 7".into(), 1)]);
+    assert_eq!([capture(), capture()], [("329 7".into(), 2), ("329 7".into(), 2)]);
     s.set_mtime(HELPERS, SystemTime::now() + Duration::from_secs(60));
-    assert_eq!(capture().1, 1);
+    assert_eq!(capture().1, 2);
     s.remove(BITCODE);
-    assert_eq!(capture(), ("329 7".into(), 2));
+    assert_eq!(capture(), ("329 7".into(), 3));
+    // The bitcode of an edit that was given up.
+    s.write(BITCODE, "BC4");
+    assert_eq!(capture(), ("329 7".into(), 4));
     // As `git stash` and `git stash pop` leave it: the old bytes, written last.
     s.edit_backdated(HELPERS, "1", "2");
     s.set_mtime(BITCODE, SystemTime::now() + Duration::from_secs(90));
-    assert_eq!(capture(), ("330 7".into(), 3));
+    assert_eq!(capture(), ("330 7".into(), 5));
     // The script, its arguments and its variables are inputs too.
     s.edit("make bitcode.sh", "tr -cd 0-9", "echo 5");
-    assert_eq!(capture(), ("333 7".into(), 4));
+    assert_eq!(capture(), ("333 7".into(), 6));
     s.edit("xtask.toml", "'BC'", "'BC6'");
-    assert_eq!(capture(), ("334 7".into(), 5));
+    assert_eq!(capture(), ("334 7".into(), 7));
     s.append("xtask.toml", "[env]\nHELPER_FLAGS = '-O1'\n");
-    assert_eq!([capture().1, capture().1], [6, 6]);
+    assert_eq!([capture().1, capture().1], [8, 8]);
 }
 
 #[test]

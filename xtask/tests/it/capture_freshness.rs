@@ -37,6 +37,9 @@ fn everyday_changes_rebuild_just_what_plain_cargo_does() {
             for name in ["notes.tmp", ".offset.h.swp", "offset.h~", "tests/case.txt"] {
                 s.write(&in_source(&format!("ext/solver-sys/{name}")), "");
             }
+            for ending in ["diff", "patch", "orig", "rej", "log"] {
+                s.write(&in_source(&format!("stray.{ending}")), "");
+            }
         }),
         ("", &|| {
             for name in

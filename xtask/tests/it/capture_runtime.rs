@@ -59,9 +59,10 @@ fn builds_an_audited_copy_and_leaves_the_delivered_runtime_alone() {
         (&cache.into(), &serde_json::json!([]))
     );
 
-    // The second run recompiles nothing, and saves the first one's artifact.
+    // The second run recompiles nothing, and so keeps no artifact of the first.
     s.git(&format!("-C {SOURCE} init -q"));
-    s.git(&format!("-C {SOURCE} commit -q --allow-empty -m own"));
+    s.git(&format!("-C {SOURCE} add zluda/src/impl"));
+    s.git(&format!("-C {SOURCE} commit -q -m own"));
     let second = s.run("capture-runtime --json").ok().json();
     assert_eq!(
         (&second["cratesCompiled"], &second["sourceSha256"]),
@@ -69,14 +70,15 @@ fn builds_an_audited_copy_and_leaves_the_delivered_runtime_alone() {
     );
     assert_eq!(second["sourceBase"], s.git(&format!("-C {SOURCE} rev-parse HEAD")).trim());
     assert!(second["sourceWorkingTree"].as_str().unwrap().contains("?? zluda/"));
-    assert_eq!(
-        s.bytes(format!("build/capture-2/previous-cargo-{ARTIFACT}")),
-        s.bytes(copy_of_library(1))
-    );
+    assert!(!s.exists(&format!("build/capture-2/previous-cargo-{ARTIFACT}")));
 
     s.run("capture-runtime --runtime build/capture-1/runtime")
         .ok()
         .says(&["identical to the delivered one"]);
+    s.edit(REPLAY, "size as i32", "size as i32 + 1");
+    s.run("capture-runtime --jobs 64").ok();
+    let previous = s.bytes(format!("build/capture-4/previous-cargo-{ARTIFACT}"));
+    assert_eq!(previous, s.bytes(copy_of_library(1)));
 }
 
 #[test]
@@ -137,6 +139,17 @@ fn a_failed_build_names_its_likely_cause() {
     }
     s.write(LIB_RS, format!("{whole}{}\n", linking("\"other\"")));
     assert!(!s.run("capture-runtime").fails(&["-lother"]).stderr.contains("ROCm"));
+}
+
+#[test]
+#[cfg(unix)]
+fn a_failed_script_shows_the_compilers_error_among_its_chatter() {
+    let s = Sandbox::project();
+    let chatter = r#"for n in 0..200 { println!("-- Check {n}\nOther words"); }"#;
+    let error = r#"eprintln!("solver.cc:3:1: error: no such type"); panic!("cmake failed")"#;
+    s.write("external/ZLUDA/zluda/build.rs", format!("fn main() {{ {chatter} {error} }}"));
+    let said = s.run("capture-runtime").fails(&["solver.cc:3:1: error: no such type"]).stderr;
+    assert!(!said.contains("-- Check") && said.lines().count() < 40, "{said}");
 }
 
 #[test]

@@ -154,7 +154,6 @@ fn refuses_an_output_that_exists_or_lies_in_the_wrong_place() {
     ] {
         s.refuses(&format!("capture-runtime {arguments}"), &[words]);
     }
-    s.run("capture-runtime --jobs 9").exits(2);
     s.run("capture-runtime --jobs 0").exits(2);
 }
 

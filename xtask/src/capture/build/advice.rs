@@ -66,11 +66,25 @@ const SHOWN_LINES: usize = 60;
 /// A failed link prints its whole command, which would bury the error.
 const SHOWN_WIDTH: usize = 400;
 
-/// What a build has said from its first error on.
+/// How many lines belong to an error.
+const LINES_OF_AN_ERROR: usize = 15;
+const ERROR_MARKS: [&str; 7] = [
+    "error:",
+    "error[",
+    ": error ",
+    "CMake Error",
+    "FAILED: ",
+    "undefined reference",
+    "panicked at",
+];
+
+/// The errors of a build. A failed script's comes with all that it printed, such as cmake's checks.
 #[derive(Default)]
 pub struct Errors {
     lines: Vec<String>,
     advice: Vec<&'static str>,
+    /// How many more lines belong to the last one.
+    room: usize,
 }
 
 impl Errors {
@@ -86,7 +100,16 @@ impl Errors {
                 self.advice.push(sign.advice);
             }
         }
-        if self.lines.len() < SHOWN_LINES {
+        let is_progress =
+            ["-- ", "[", "cargo:"].iter().any(|start| line.trim_start().starts_with(start));
+        if is_progress {
+            return;
+        }
+        if self.lines.is_empty() || has(&ERROR_MARKS) {
+            self.room = LINES_OF_AN_ERROR;
+        }
+        if self.room > 0 && self.lines.len() < SHOWN_LINES {
+            self.room -= 1;
             self.lines.push(shown.chars().take(SHOWN_WIDTH).collect());
         }
     }

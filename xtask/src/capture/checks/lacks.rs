@@ -38,7 +38,7 @@ pub fn find(
     if settings.bitcode.is_none() {
         let reason = Bitcode::read(settings, environment, inputs, status).why_outdated();
         lacks.extend(reason.map(|reason| {
-            format!("the bitcode is older than its source: {reason}\nrebuild it, or set `bitcode` in xtask.toml to the program that does; if you know it to be current, touch it")
+            format!("the bitcode is older than its source: {reason}\nrebuild it, or set `bitcode` in xtask.toml to the program that does; if that file does not depend on the other, name one under `unread`")
         }));
     }
     if let Some(prebuilt) = prebuilt

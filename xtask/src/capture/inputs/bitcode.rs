@@ -43,6 +43,8 @@ pub struct Bitcode<'a> {
     changed: BTreeSet<Utf8PathBuf>,
     /// Those among them that patches have written.
     patched: BTreeSet<Utf8PathBuf>,
+    /// Without one, `changed` knows only the files that patches touch.
+    has_floor: bool,
 }
 
 pub fn is_helper(source: &Utf8Path, file: &Utf8Path) -> bool {
@@ -91,7 +93,14 @@ impl<'a> Bitcode<'a> {
         if last.is_none() {
             changed.extend(now.helpers.keys().filter(|file| git::ignores(source, file)).cloned());
         }
-        Self { settings, now, last, changed, patched }
+        Self {
+            settings,
+            now,
+            last,
+            changed,
+            patched,
+            has_floor: inputs.floors.contains_key(source),
+        }
     }
 
     /// Says which bitcode is out of date, and why.
@@ -103,47 +112,36 @@ impl<'a> Bitcode<'a> {
             if self.is_put_back(file, digest) {
                 return Some(format!("`{file}` is again as it was for earlier helpers"));
             }
+            if let Some(helper) = self.changed_helpers().next().filter(|_| self.is_upstreams(file))
+            {
+                return Some(format!("`{helper}` has changed, and `{file}` is still upstream's"));
+            }
             let helper = self.missed_helper(file)?;
             Some(format!("`{helper}` has changed since `{file}` was compiled"))
         })
     }
 
-    /// These very helpers gave other bytes, and the bitcode is again an earlier one, or the commit's.
-    fn is_put_back(&self, file: &Utf8PathBuf, digest: &Sha256) -> bool {
-        let Some(last) = &self.last else { return false };
-        if last.helpers != self.now.helpers || last.bitcode.get(file) == Some(digest) {
-            return false;
-        }
-        let is_the_commits = !self.changed.contains(file);
-        last.outdated.contains(digest) || is_the_commits && self.changed_helpers().next().is_some()
+    /// Whenever they were written, these bytes are those of the floor.
+    fn is_upstreams(&self, file: &Utf8PathBuf) -> bool {
+        self.has_floor && !self.changed.contains(file) && !git::ignores(&self.settings.source, file)
     }
 
-    /// With a program, whatever is in doubt is made again.
+    /// These very helpers gave other bytes, and the bitcode is again an earlier one.
+    fn is_put_back(&self, file: &Utf8PathBuf, digest: &Sha256) -> bool {
+        self.last.as_ref().is_some_and(|last| {
+            let is_other =
+                last.helpers == self.now.helpers && last.bitcode.get(file) != Some(digest);
+            is_other && last.outdated.contains(digest)
+        })
+    }
+
+    /// It runs unless all is as it has last left it.
     fn why_the_program_must_run(&self) -> Option<String> {
-        let main = self.settings.source.join(MAIN_BITCODE);
-        let mut expected = self
-            .now
-            .bitcode
-            .keys()
-            .chain(self.last.iter().flat_map(|last| last.bitcode.keys()))
-            .chain([&main]);
-        if let Some(file) = expected.find(|file| !file.exists() || source::is_lfs_pointer(file)) {
-            return Some(format!("`{file}` is missing, or is a Git LFS pointer"));
-        }
-        let changed = match &self.last {
-            Some(last) if last.recipe != self.now.recipe => {
-                return Some("the `bitcode` command has changed, or has not finished".into());
-            }
-            // Bitcode that the user has put there stays, but not what git has put back.
-            Some(last) => {
-                &differing(&last.helpers, &self.now.helpers)
-                    | &(&differing(&last.bitcode, &self.now.bitcode) - &self.changed)
-            }
-            None if self.settings.record_file("bitcode").exists() => {
-                return Some("its record is of no use".into());
-            }
-            None => self.changed_helpers().cloned().collect(),
+        let Some(last) = self.last.as_ref().filter(|last| last.recipe == self.now.recipe) else {
+            return Some("the `bitcode` command is new, has changed, or has not finished".into());
         };
+        let changed = &differing(&last.helpers, &self.now.helpers)
+            | &differing(&last.bitcode, &self.now.bitcode);
         changed.first().map(|file| format!("`{file}` has changed"))
     }
 
@@ -257,5 +255,5 @@ fn recipe(settings: &Settings, environment: &Environment) -> Option<Sha256> {
         .chain(arguments.iter().map(|word| settings.root.join(word)));
     let files = named.filter(|file| !file.starts_with(settings.source.join(BITCODE_FOLDER)));
     let contents = Vec::from_iter(files.map(|file| tools::of_program(&file)));
-    Sha256::of_value(&(arguments, contents, &settings.env)).ok()
+    Sha256::of_value(&(program.file_name(), arguments, contents, &settings.env)).ok()
 }

@@ -6,7 +6,7 @@ use crate::capture::settings::Settings;
 use crate::host::paths;
 
 const PROSE: &str = "*.md *.rst readme* license* licence* changelog* doc docs";
-const OF_EDITORS: &str = "*~ *# .#* .*.sw* *.bak *.log *.orig *.rej *.tmp .ds_store .editorconfig .git* .idea .pc .vs .vscode";
+const OF_EDITORS: &str = "*~ *# .#* .*.sw* *.bak *.diff *.log *.orig *.patch *.rej *.tmp .ds_store .editorconfig .git* .idea .pc .vs .vscode";
 /// rustc lists the Rust files that it reads, and cargo reads its own in every run.
 const OF_RUST: &str = "*.rs cargo.toml cargo.lock";
 const OF_TESTS: &str = "test tests test_*/ benches examples";
