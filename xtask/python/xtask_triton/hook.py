@@ -20,7 +20,7 @@ from typing import Any
 
 from xtask_modules import CompileError, _load
 
-from . import BUILDER, RECORD, REPLAY, recording, triton_cache
+from . import BUILDER, RECORD, REPLAY, command, recording, triton_cache
 from .request import READERS, Request
 
 _UNKNOWN = "use Triton 3.4 or later, and the newest xtask"
@@ -56,12 +56,31 @@ def check_taken_over() -> None:
     except ImportError:
         pass
     if _obstacle is None:
+        if REPLAY in os.environ:
+            _do_without_ldconfig()
         return
     problem = f"xtask cannot hook the module builder of Triton {triton_version()}"
     for variable, verb in [(REPLAY, "replay"), (RECORD, "record")]:
         if variable in os.environ:
             raise CompileError(f"{problem}, so it cannot {verb}\n{_obstacle}, or unset {variable}")
     warnings.warn(f"{problem}, so Triton builds its own modules; {_obstacle}", stacklevel=1)
+
+
+def _do_without_ldconfig() -> None:
+    """Triton runs it to learn where to link libcuda. Replay links nothing, and it may be absent."""
+    driver = sys.modules.get("triton.backends.nvidia.driver")
+    if driver is None or not hasattr(driver, "libcuda_dirs"):
+        return
+    theirs = driver.libcuda_dirs
+
+    @functools.wraps(theirs)
+    def libcuda_dirs() -> object:
+        try:
+            return theirs()
+        except FileNotFoundError:
+            return []
+
+    vars(driver)["libcuda_dirs"] = libcuda_dirs
 
 
 def triton_version() -> str:
@@ -116,7 +135,8 @@ def _provide(request: Request, flag: str, call_theirs: Callable[[], Any]) -> str
     if replay:
         return str(recording.find(Path(replay), request, triton_version()))
     if request.language in ("c", "c++"):
-        path, files = request.build(flag, "--list-files") if record else request.build(flag)
+        flags = [flag, "--list-files"] if record else [flag]
+        path, files = command.completed(request).build(*flags)
     else:
         # Such as the assembly of a kernel for the CPU.
         path, files = call_theirs(), {}

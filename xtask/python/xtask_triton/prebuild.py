@@ -20,7 +20,7 @@ from unittest import mock
 
 from xtask_modules import CompileError
 
-from . import recording
+from . import command, recording
 from .hook import triton_version
 from .request import READERS, Request, of_text
 
@@ -68,9 +68,10 @@ def record_driver(folder: Path, driver: ModuleType, hip: Path | None) -> Path:
             request = _ask(driver, "HIPUtils" if hip else "CudaUtils")
             if hip:
                 request = request._replace(source=request.source.replace(bytes(stub), bytes(hip)))
-            else:
-                _build_stub(request, stub)
-            path, files = request.build("--no-load-check", "--list-files")
+            whole = command.completed(request)
+            if not hip:
+                _build_stub(whole, stub)
+            path, files = whole.build("--no-load-check", "--list-files")
         _check_loads(path, None if hip else stub)
         module = Path(path).read_bytes()
         if os.fsencode(stubs) in module:

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::UsageError;
 use crate::cmodule::cache::Cache;
 use crate::cmodule::check::Check;
-use crate::cmodule::export::{self, Triton};
+use crate::cmodule::export;
 use crate::cmodule::job::{Explain, Module, ModuleJob};
 use crate::cmodule::python::Python;
 use crate::cmodule::request::{self, Language, Options, Source};
@@ -142,14 +142,16 @@ impl CompileModule {
         };
         let mut job = ModuleJob::new(self.flags.options(self.builder), cache, python, check)?;
         job.lists_files = self.list_files;
-        let triton = self
-            .triton_cache
-            .as_ref()
-            .map(|folder| Triton::find(&job.python).map(|triton| (triton, folder)))
-            .transpose()?;
+        let in_triton_cache: Vec<Vec<Utf8PathBuf>> = match &self.triton_cache {
+            Some(folder) => {
+                let keys = export::triton_keys(&job.python, &sources, &job.options)?;
+                keys.iter().map(|keys| keys.iter().map(|key| folder.join(key)).collect()).collect()
+            }
+            None => vec![Vec::new(); sources.len()],
+        };
 
         let explain = if self.explain { Explain::Yes } else { Explain::No };
-        let deliver = |source: &Source| -> Result<Module> {
+        let deliver = |(source, triton_folders): &(&Source, Vec<Utf8PathBuf>)| -> Result<Module> {
             let mut module = job.module(source, explain)?;
             if self.explain {
                 let reason =
@@ -158,10 +160,8 @@ impl CompileModule {
                     });
                 ui::note(format_args!("{}: {reason}", module.name));
             }
-            if let Some((triton, folder)) = &triton {
-                for key in triton.keys(source, &job.options) {
-                    export::copy_into(&folder.join(key), &module.path)?;
-                }
+            for folder in triton_folders {
+                export::copy_into(folder, &module.path)?;
             }
             if let Some(folder) = &self.out_dir {
                 module.path = export::copy_into(folder, &module.path)?;
@@ -169,8 +169,8 @@ impl CompileModule {
             Ok(module)
         };
         // One source that fails does not stop the others.
-        let results =
-            parallel::map_with_progress("Compiling", &sources, |source| Ok(deliver(source)))?;
+        let work = Vec::from_iter(sources.iter().zip(in_triton_cache));
+        let results = parallel::map_with_progress("Compiling", &work, |work| Ok(deliver(work)))?;
         let mut problems = Problems::default();
         let modules = results.into_iter().filter_map(|result| problems.check(result)).collect();
         problems.into_result()?;

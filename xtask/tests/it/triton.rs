@@ -308,3 +308,42 @@ fn a_back_end_that_calls_the_build_step_is_recorded_behind_a_warm_cache() {
     setup.s.remove("triton-cache");
     assert_eq!(run("XTASK_TRITON_REPLAY", "/bin/false").number(), 7);
 }
+
+#[test]
+#[ignore = "needs the Tritons in XTASK_TEST_TRITON, and our package in XTASK_TEST_PACKAGE"]
+fn what_a_distribution_has_added_to_the_builders_command_is_used() {
+    for version in ["oldest", "newest"] {
+        let mut setup = Setup::new(version);
+        let (s, builder) = (&setup.s, "triton/runtime/build.py");
+        s.command("cp", "-rs").args([&setup.site, "patched"]).run().ok();
+        let text = s.read(&format!("patched/{builder}"));
+        s.remove(&format!("patched/{builder}"));
+        let start = "    cc_cmd = [cc, src, ";
+        assert!(text.contains(start));
+        let added = format!("{start}'-I{}', '-DSCALE=3', ", s.path("sdk"));
+        s.write(&format!("patched/{builder}"), text.replace(start, &added));
+        s.write("sdk/value.h", "#define VALUE (7 * SCALE)\n");
+        s.copy(sample("modules/answer.c"), "answer.c");
+        setup.site = s.path("patched").into();
+        let value = |hook: &str| {
+            setup.installed("wheel", ANSWER, "gcc").env("XTASK_TRITON", hook).run().ok().number()
+        };
+        assert_eq!(value("1"), value("0"));
+    }
+}
+
+#[test]
+#[ignore = "needs the Tritons in XTASK_TEST_TRITON, and our package in XTASK_TEST_PACKAGE"]
+fn replay_needs_no_ldconfig() {
+    let setup = Setup::new("newest");
+    setup.installed("wheel", LOAD_BOTH, "gcc").env("XTASK_TRITON_RECORD", "recorded").run().ok();
+    let script = format!(
+        "import sys
+def absent(event, arguments):
+    if event == 'subprocess.Popen' and str(arguments[0]).endswith('ldconfig'):
+        raise FileNotFoundError(2, 'No such file or directory', arguments[0])
+sys.addaudithook(absent){LOAD_BOTH}"
+    );
+    let mut replay = setup.installed("wheel", &script, "/bin/false");
+    replay.env("XTASK_TRITON_REPLAY", "recorded").env_remove("TRITON_LIBCUDA_PATH").run().ok();
+}
