@@ -10,7 +10,7 @@ use super::checks::source::REPLAY_FILE;
 use super::environment::EnvironmentRecord;
 use super::inputs::{Inputs, name_from};
 use super::runtime::audit::LoadCheck;
-use super::settings::Settings;
+use super::settings::{Artifact, Settings};
 use crate::formats::digest::Sha256;
 use crate::host::git::repository::Id;
 use crate::patches::{PatchStatus, Status};
@@ -45,11 +45,22 @@ pub struct BuildReport {
     pub cache_variable: Option<String>,
     pub target: String,
     pub command: Vec<String>,
+    pub artifacts: Vec<ArtifactReport>,
     pub environment: EnvironmentRecord,
     pub tools: BTreeMap<&'static str, String>,
     pub crates_compiled: Option<usize>,
     /// In seconds.
     pub timings: BTreeMap<&'static str, f64>,
+}
+
+#[derive(Serialize)]
+pub struct ArtifactReport {
+    /// In the copy.
+    pub path: String,
+    #[serde(flatten)]
+    pub given: Artifact,
+    pub command: Vec<String>,
+    pub sha256: Option<Sha256>,
 }
 
 #[derive(Default, Serialize)]

@@ -1,5 +1,6 @@
 //! The capture from start to end: check, prepare, build, copy and audit, publish.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -12,7 +13,8 @@ use super::checks::{self, Checked};
 use super::inputs::bitcode::Bitcode;
 use super::inputs::{Written, differing};
 use super::report::{
-    BuildReport, FORMAT_VERSION, Outcome, REPORT_FILE, RUNTIME_FOLDER, SourceReport,
+    ArtifactReport, BuildReport, FORMAT_VERSION, FileRecord, Outcome, REPORT_FILE, RUNTIME_FOLDER,
+    SourceReport,
 };
 use super::runtime::layout::Layout;
 use super::runtime::{audit, copy};
@@ -110,8 +112,8 @@ impl Capture<'_> {
             Err(error) => return self.report(Some(&prepared), None, Outcome::failure(error)),
         };
         let outcome = self
-            .library(&cargo, &built)
-            .and_then(|library| self.publish(&cargo, &prepared, library));
+            .new_files(&cargo, &prepared.layout, &built)
+            .and_then(|added| self.publish(&cargo, &prepared, &added));
         self.report(Some(&prepared), Some(&built), outcome.unwrap_or_else(Outcome::failure))
     }
 
@@ -157,22 +159,40 @@ impl Capture<'_> {
         let layout = Layout::read(settings, &mut problems)?;
         problems.into_result()?;
         let (saved, delivered_library) =
-            parallel::join(|| self.save_previous_artifact(), || hash_delivered_library(&layout));
+            parallel::join(|| self.save_previous_library(), || hash_delivered_library(&layout));
         saved?;
         Ok(Prepared { _lock, waited, checked_again, layout, delivered_library: delivered_library? })
     }
 
-    fn previous_artifact(&self) -> Utf8PathBuf {
-        self.output.join(format!("previous-cargo-{}", self.settings.target.artifact()))
+    fn previous_library(&self) -> Utf8PathBuf {
+        self.output.join(format!("previous-cargo-{}", self.settings.target.library_file()))
     }
 
-    fn save_previous_artifact(&self) -> Result<()> {
-        let previous = self.settings.usual_artifact();
+    fn save_previous_library(&self) -> Result<()> {
+        let previous = self.settings.cargos_library();
         if previous.is_file() {
-            files::copy_keeping_mtime(&previous, &self.previous_artifact())
+            files::copy_keeping_mtime(&previous, &self.previous_library())
         } else {
             Ok(())
         }
+    }
+
+    /// The library, the artifacts and the companions, by their places in the copy.
+    fn new_files<'a>(
+        &'a self,
+        cargo: &Cargo<'_>,
+        layout: &Layout,
+        built: &'a Built,
+    ) -> Result<BTreeMap<Utf8PathBuf, &'a Utf8Path>> {
+        let library = self.library(cargo, built)?;
+        let companions = self.settings.companions.iter();
+        let mut files =
+            BTreeMap::from_iter(companions.map(|file| (layout.place_of_companion(file), &**file)));
+        files.extend(layout.library_places.iter().map(|place| (place.clone(), library)));
+        for (path, place) in &layout.artifact_places {
+            files.insert(place.clone(), built.build.artifact(path)?);
+        }
+        Ok(files)
     }
 
     /// The library that cargo built, if it can be trusted.
@@ -198,16 +218,16 @@ impl Capture<'_> {
         self.settings.llvm.as_ref().is_some_and(|llvm| built.disturbed.contains(llvm))
     }
 
-    /// Copies the runtime with the new library, audits the copy, and puts it in its place.
+    /// Copies the runtime with the new files, audits the copy, and puts it in its place.
     fn publish(
         &self,
         cargo: &Cargo<'_>,
         prepared: &Prepared,
-        library: &Utf8Path,
+        added: &BTreeMap<Utf8PathBuf, &Utf8Path>,
     ) -> Result<Outcome> {
         let (settings, layout) = (self.settings, &prepared.layout);
         let stage = Stage::begin(&self.output.join(RUNTIME_FOLDER))?;
-        let files = copy::copy_runtime(layout, library, &settings.companions, stage.folder());
+        let files = copy::copy_runtime(layout, added, stage.folder());
         let mut changes = delivered_changes(settings, layout);
         if changes.is_empty() && hash_delivered_library(layout)? != prepared.delivered_library {
             changes.extend(layout.delivered_library.clone());
@@ -227,8 +247,8 @@ impl Capture<'_> {
         }
         interrupt::check()?;
         stage.publish()?;
-        if files::sha256(&self.previous_artifact()).is_ok_and(|previous| previous == digest) {
-            let _ = std::fs::remove_file(self.previous_artifact());
+        if files::sha256(&self.previous_library()).is_ok_and(|previous| previous == digest) {
+            let _ = std::fs::remove_file(self.previous_library());
         }
         Ok(Outcome {
             passed: true,
@@ -270,6 +290,24 @@ impl Capture<'_> {
             !outcome.passed
                 && (!delivered_changes(settings, &prepared.layout).is_empty() || is_rewritten())
         };
+        let command = |artifact| {
+            cargo::build_command(settings, &checked.environment, artifact)
+                .map(|it| process::words(&it))
+        };
+        let mut artifacts = Vec::new();
+        for (artifact, given) in checked.workspace.artifacts.iter().zip(settings.artifacts.values())
+        {
+            let place =
+                prepared.and_then(|prepared| prepared.layout.artifact_places.get(&artifact.path));
+            let path = place.map_or(artifact.path.clone(), |place| paths::with_slashes(place));
+            let sha256 = outcome.files.get(&path).and_then(FileRecord::sha256);
+            artifacts.push(ArtifactReport {
+                path,
+                given: given.clone(),
+                command: command(Some(artifact))?,
+                sha256,
+            });
+        }
         Ok(BuildReport {
             lacks: checked
                 .lacks
@@ -290,7 +328,8 @@ impl Capture<'_> {
                 .cache_variable
                 .map(|name| format!("{name}={}", self.output.join("cache"))),
             target: settings.target.triple().into(),
-            command: process::words(&cargo::build_command(settings, &checked.environment)?),
+            command: command(None)?,
+            artifacts,
             environment: checked.environment.record(),
             tools,
             crates_compiled: built.map(|built| built.build.compiled.len()),

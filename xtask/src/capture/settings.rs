@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::formats::rust_source::Arm;
 use crate::host::os::IS_WINDOWS;
@@ -50,6 +50,16 @@ pub struct SettingsFile {
     /// For `compile-pack`.
     pub switches: Option<String>,
     pub env: BTreeMap<String, String>,
+    /// By their paths in the copy.
+    pub artifacts: BTreeMap<String, Artifact>,
+}
+
+/// A further thing that a capture builds: a package's example or, without one, its shared library or program.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Artifact {
+    pub package: String,
+    pub example: Option<String>,
 }
 
 impl SettingsFile {
@@ -122,6 +132,8 @@ pub struct Settings {
     pub path: Vec<Utf8PathBuf>,
     /// Files to put beside the new library.
     pub companions: Vec<Utf8PathBuf>,
+    /// By their paths in the copy, as they were typed.
+    pub artifacts: BTreeMap<String, Artifact>,
     /// The match arm that shows that the source has the capture patch.
     pub marker: Option<Arm>,
     /// The program that rebuilds the bitcode, and its arguments.
@@ -239,6 +251,7 @@ impl Settings {
                 .map(|file| at_root(file))
                 .collect::<Result<_>>()?,
             env: given.env,
+            artifacts: given.artifacts,
             unread: given.unread,
             as_is: false,
             target,
@@ -261,8 +274,8 @@ impl Settings {
     }
 
     /// Where cargo usually leaves the library.
-    pub fn usual_artifact(&self) -> Utf8PathBuf {
-        self.target_dir.join(self.target.triple()).join("release").join(self.target.artifact())
+    pub fn cargos_library(&self) -> Utf8PathBuf {
+        self.target_dir.join(self.target.triple()).join("release").join(self.target.library_file())
     }
 }
 
@@ -299,8 +312,8 @@ impl Target {
         self.0.contains("-windows-gnu")
     }
 
-    /// The file that cargo builds.
-    pub fn artifact(&self) -> &'static str {
+    /// The name that cargo gives the library.
+    pub fn library_file(&self) -> &'static str {
         if self.is_windows() { "nvcuda.dll" } else { "libnvcuda.so" }
     }
 

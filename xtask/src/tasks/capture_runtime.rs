@@ -113,11 +113,15 @@ impl Report for Captured {
         let (report, outcome) = (&self.report, &self.report.outcome);
         let lacks: String = report.lacks.iter().map(|lack| format!("lacks: {lack}\n")).collect();
         if self.dry_run {
-            let command: Vec<String> = report.command.iter().map(|word| os::quote(word)).collect();
+            let commands =
+                report.artifacts.iter().map(|artifact| &artifact.command).chain([&report.command]);
+            let typed = |words: &Vec<String>| {
+                Vec::from_iter(words.iter().map(|word| os::quote(word))).join(" ")
+            };
             return format!(
                 "would run in {}:\n  {}\nwould copy {} -> {}\n{lacks}dry run: the checks passed, and nothing was written",
                 report.source.source,
-                command.join(" "),
+                Vec::from_iter(commands.map(typed)).join("\n  "),
                 report.delivered_runtime.as_ref().map_or("the library", |runtime| runtime.as_str()),
                 self.output
             );
@@ -133,8 +137,11 @@ impl Report for Captured {
             Some(variable) => format!("run it with {variable}"),
             None => r"empty %LOCALAPPDATA%\zluda\ComputeCache before you run it".into(),
         };
+        let artifacts = String::from_iter(
+            report.artifacts.iter().map(|artifact| format!("artifact {}\n", artifact.path)),
+        );
         format!(
-            "passed: {} -> {runtime}\n{lacks}library sha256 {sha256}; {loading}\n\
+            "passed: {} -> {runtime}\n{lacks}{artifacts}library sha256 {sha256}; {loading}\n\
              {cache}, or it may get the kernels that another build of this commit has cached\n\
              report -> {}\nfor diagnostics only; it has not run on a GPU",
             ui::count(outcome.files.len(), "file"),

@@ -1,6 +1,7 @@
 //! The tasks as users run them. A test that needs more than Rust, git, a C compiler and Python
 //! is ignored with its reason; `.ci/run` runs those too.
 
+mod artifacts;
 #[cfg(unix)]
 mod bitcode;
 #[cfg(unix)]

@@ -1,6 +1,6 @@
 //! Running cargo in the source, and reading what it says.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::process::Command;
 
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use xshell::cmd;
 
 use super::advice::Errors;
-use super::metadata::Workspace;
+use super::metadata::{ArtifactCrate, Crate, TOP_PACKAGE, Workspace};
 use crate::capture::environment::Environment;
 use crate::capture::settings::Settings;
 use crate::host::process::{self, Ending, Stream};
@@ -24,7 +24,7 @@ pub struct Cargo<'a> {
     pub log: Utf8PathBuf,
 }
 
-/// One run of `cargo build`, however it ended.
+/// The runs of `cargo build` for the artifacts and the library, up to the first that fails.
 pub struct Build {
     pub started: i64,
     pub ending: Ending,
@@ -33,6 +33,52 @@ pub struct Build {
     pub compiled: BTreeSet<String>,
     pub crates: Vec<Compiled>,
     pub scripts: Vec<ScriptRun>,
+    /// By their keys in `[artifacts]`: the file, and its mtime when its own run had ended.
+    artifacts: BTreeMap<String, (Utf8PathBuf, i64)>,
+}
+
+impl Build {
+    /// A crate that one run has compiled is not fresh, though the next calls it so.
+    fn followed_by(mut self, later: Self) -> Self {
+        for compiled in later.crates {
+            match self.crates.iter_mut().find(|known| known.filenames == compiled.filenames) {
+                Some(known) => known.fresh &= compiled.fresh,
+                None => self.crates.push(compiled),
+            }
+        }
+        for run in later.scripts {
+            self.scripts.retain(|known| known.out_dir != run.out_dir);
+            self.scripts.push(run);
+        }
+        self.compiled.extend(later.compiled);
+        self.artifacts.extend(later.artifacts);
+        Self { ending: later.ending, errors: later.errors, ..self }
+    }
+
+    fn note_artifact(&mut self, artifact: &ArtifactCrate) {
+        let is_it = |compiled: &&Compiled| {
+            compiled.package_id == artifact.package_id && compiled.target == artifact.target
+        };
+        let Some(compiled) = self.crates.iter().find(is_it) else { return };
+        let is_shared = |file: &&Utf8PathBuf| matches!(file.extension(), Some("so" | "dll"));
+        if let Some(file) =
+            compiled.executable.as_ref().or(compiled.filenames.iter().find(is_shared))
+        {
+            self.artifacts.insert(artifact.path.clone(), (file.clone(), stamp::modified(file)));
+        }
+    }
+
+    /// The file that a build which has succeeded made for an entry of `[artifacts]`.
+    pub fn artifact(&self, path: &str) -> Result<&Utf8Path> {
+        let (file, built) = self.artifacts.get(path).with_context(|| {
+            format!("cargo succeeded but built nothing for the artifact `{path}`\nsee that it can be built for this target")
+        })?;
+        ensure!(
+            stamp::modified(file) == *built,
+            "the artifact `{path}` was replaced by a later build, which writes `{file}` too\ngive the two other names, or the same features"
+        );
+        Ok(file)
+    }
 }
 
 #[derive(Deserialize)]
@@ -47,15 +93,10 @@ enum Message {
 #[serde(default)]
 pub struct Compiled {
     pub package_id: String,
-    pub target: CrateName,
+    pub target: Crate,
     pub filenames: Vec<Utf8PathBuf>,
+    executable: Option<Utf8PathBuf>,
     pub fresh: bool,
-}
-
-#[derive(Default, Deserialize)]
-pub struct CrateName {
-    pub name: String,
-    pub kind: Vec<String>,
 }
 
 /// A build script that was run, now or earlier.
@@ -83,24 +124,44 @@ impl ScriptRun {
     }
 }
 
-/// The original's command. The last two options let us read what cargo says.
-pub fn build_command(settings: &Settings, environment: &Environment) -> Result<Command> {
+/// The original's command, for the library or an artifact. The last two options let us read what cargo says.
+pub fn build_command(
+    settings: &Settings,
+    environment: &Environment,
+    artifact: Option<&ArtifactCrate>,
+) -> Result<Command> {
     let sh = environment.shell()?;
-    let (cargo, triple) = (environment.program(&settings.cargo)?, settings.target.triple());
+    let cargo = environment.program(&settings.cargo)?;
+    let triple = settings.target.triple();
+    let what = artifact.map_or(vec!["-p".into(), TOP_PACKAGE.into()], |it| it.arguments.clone());
     Ok(environment.for_build(cmd!(
         sh,
-        "{cargo} build --offline --locked --release --target {triple} -p zluda
+        "{cargo} build --offline --locked --release --target {triple} {what...}
             --color=never --message-format=json-render-diagnostics"
     )))
 }
 
 impl Cargo<'_> {
+    /// Each has a run of its own, since cargo would join their features. The library's is the last, so
+    /// that no other can replace it.
     pub fn build(&self) -> Result<Build> {
+        let mut goals = self.workspace.artifacts.iter().map(Some).chain([None]);
+        let mut build = self.run(goals.next().flatten())?;
+        while build.ending.succeeded()
+            && let Some(goal) = goals.next()
+        {
+            build = build.followed_by(self.run(goal)?);
+        }
+        Ok(build)
+    }
+
+    fn run(&self, artifact: Option<&ArtifactCrate>) -> Result<Build> {
         let mut log = fs_err::OpenOptions::new().create(true).append(true).open(&self.log)?;
         let progress = Progress::start("Building", self.workspace.packages.len());
         let (mut errors, mut compiled) = (Errors::default(), BTreeSet::new());
         let (mut crates, mut scripts) = (Vec::new(), Vec::new());
-        let (command, started) = (build_command(self.settings, self.environment)?, stamp::now());
+        let command = build_command(self.settings, self.environment, artifact)?;
+        let started = stamp::now();
         let ending = process::stream(command, self.settings.timeout, &mut |stream, line| {
             let line = String::from_utf8_lossy(line);
             let shown = self.environment.secrets.hide(&line);
@@ -119,7 +180,7 @@ impl Cargo<'_> {
             }
             match serde_json::from_str(&line) {
                 Ok(Message::CompilerArtifact(compiled)) => {
-                    if compiled.target.kind != ["custom-build"] {
+                    if !compiled.target.is("custom-build") {
                         progress.advance();
                     }
                     crates.push(compiled);
@@ -133,12 +194,17 @@ impl Cargo<'_> {
             }
             Ok(())
         })?;
-        Ok(Build { started, ending, errors, compiled, crates, scripts })
+        let artifacts = BTreeMap::new();
+        let mut build = Build { started, ending, errors, compiled, crates, scripts, artifacts };
+        if let Some(artifact) = artifact {
+            build.note_artifact(artifact);
+        }
+        Ok(build)
     }
 
     /// The library that the build made, or why there is none.
     pub fn library<'a>(&self, build: &'a Build) -> Result<&'a Utf8Path> {
-        let (ending, log, name) = (build.ending, &self.log, self.settings.target.artifact());
+        let (ending, log, name) = (build.ending, &self.log, self.settings.target.library_file());
         if let Ending::TimedOut(_) = ending {
             bail!(
                 "the build {ending}\n\

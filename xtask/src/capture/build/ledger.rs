@@ -127,7 +127,7 @@ impl Ledger {
         let mut ledger = saved.unwrap_or(new);
         // Cargo's own list shows which source it last built here, whoever ran it.
         let listed =
-            files::read_text(&cargo.settings.usual_artifact().with_extension("d"), 64 * files::MIB);
+            files::read_text(&cargo.settings.cargos_library().with_extension("d"), 64 * files::MIB);
         let listed = depfile::prerequisites(&listed.unwrap_or_default());
         let is_ours = |file: &String| Utf8Path::new(file).starts_with(source);
         if ledger.source != *source || !listed.is_empty() && !listed.iter().any(is_ours) {

@@ -1,4 +1,4 @@
-//! What `cargo metadata` says of the packages that go into ZLUDA's library.
+//! What `cargo metadata` says of the packages that go into ZLUDA's library and the artifacts.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,16 +8,19 @@ use serde::Deserialize;
 use xshell::cmd;
 
 use crate::capture::environment::Environment;
-use crate::capture::settings::Settings;
+use crate::capture::settings::{Artifact, Settings};
+use crate::host::problems::Problems;
 use crate::host::{paths, process};
+use crate::ui;
 
 /// The package whose library is captured.
-const TOP_PACKAGE: &str = "zluda";
+pub const TOP_PACKAGE: &str = "zluda";
 
 #[derive(Default)]
 pub struct Workspace {
-    /// The top package and all that it needs.
+    /// The top package, those of the artifacts, and all that they need.
     pub packages: Vec<Package>,
+    pub artifacts: Vec<ArtifactCrate>,
     pub root: Utf8PathBuf,
     /// Where cargo puts final artifacts, and where it puts all else. Mostly they are one folder.
     pub target_folder: Utf8PathBuf,
@@ -46,6 +49,81 @@ pub struct Package {
     /// named by its path.
     pub source: Option<String>,
     pub manifest_path: Utf8PathBuf,
+    #[serde(default)]
+    targets: Vec<Crate>,
+}
+
+/// What cargo calls a target of a package.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Crate {
+    pub name: String,
+    kind: Vec<String>,
+    crate_types: Vec<String>,
+}
+
+impl Crate {
+    /// `kind` is cargo's word, such as `cdylib`, `bin` or `example`.
+    pub fn is(&self, kind: &str) -> bool {
+        self.kind.iter().any(|has| has == kind)
+    }
+
+    /// Whether it is a shared library or a program that can be shipped, and so no build script.
+    pub fn is_linked(&self) -> bool {
+        !self.is("custom-build")
+            && self.crate_types.iter().any(|kind| kind == "cdylib" || kind == "bin")
+    }
+}
+
+/// The crate that an entry of `[artifacts]` means.
+pub struct ArtifactCrate {
+    /// The entry's key.
+    pub path: String,
+    pub package_id: String,
+    pub target: Crate,
+    /// What makes cargo build it.
+    pub arguments: Vec<String>,
+}
+
+impl ArtifactCrate {
+    fn find(packages: &[Package], path: &str, artifact: &Artifact) -> Result<Self> {
+        let name = &artifact.package;
+        let package = find_local(packages, name).with_context(|| {
+            let local = packages.iter().filter(|package| package.source.is_none());
+            let names = ui::some_of(local.map(|package| &package.name));
+            format!("the source has no package `{name}`; it has {names}")
+        })?;
+        let of_kind = |kind: &str| {
+            Vec::from_iter(package.targets.iter().filter(|it| it.is(kind) && it.is_linked()))
+        };
+        let (target, flag) = match (&artifact.example, &of_kind("cdylib")[..], &of_kind("bin")[..])
+        {
+            (Some(example), ..) => {
+                let found = of_kind("example").into_iter().find(|it| it.name == *example);
+                let found =
+                    found.with_context(|| format!("`{name}` has no example `{example}`"))?;
+                (found, format!("--example={example}"))
+            }
+            (None, [library], _) => (*library, "--lib".into()),
+            (None, _, [program]) => (*program, format!("--bin={}", program.name)),
+            (None, _, programs) => {
+                bail!(
+                    "`{name}` has no shared library, and {}",
+                    ui::count(programs.len(), "program")
+                )
+            }
+        };
+        Ok(Self {
+            path: path.into(),
+            package_id: package.id.clone(),
+            target: target.clone(),
+            arguments: vec!["-p".into(), name.clone(), flag],
+        })
+    }
+}
+
+fn find_local<'a>(packages: &'a [Package], name: &str) -> Option<&'a Package> {
+    packages.iter().find(|package| package.name == name && package.source.is_none())
 }
 
 impl Package {
@@ -91,7 +169,11 @@ struct DependencyKind {
 
 /// Cargo resolves the packages as it will for the build, so a stale lockfile or a crate that has
 /// not been fetched shows here.
-pub fn read(settings: &Settings, environment: &Environment) -> Result<Workspace> {
+pub fn read(
+    settings: &Settings,
+    environment: &Environment,
+    problems: &mut Problems,
+) -> Result<Workspace> {
     let sh = environment.shell()?;
     let (cargo, triple) = (environment.program(&settings.cargo)?, settings.target.triple());
     let command = cmd!(
@@ -105,18 +187,29 @@ pub fn read(settings: &Settings, environment: &Environment) -> Result<Workspace>
     let Metadata { mut packages, resolve, workspace_root, build_directory } =
         serde_json::from_str(&output.stdout)
             .context("cannot read the answer of `cargo metadata`")?;
-    let top =
-        packages.iter().find(|package| package.name == TOP_PACKAGE && package.source.is_none());
-    let top = top.with_context(|| {
+    let top = find_local(&packages, TOP_PACKAGE).with_context(|| {
         format!(
             "`{}` has no package `{TOP_PACKAGE}`\npass --source DIR with a ZLUDA source",
             settings.source
         )
     })?;
-    let needed = resolve.needed_by(top.id.clone());
+    let mut needed = resolve.needed_by(&top.id, false);
+    let mut artifacts = Vec::new();
+    for (path, artifact) in &settings.artifacts {
+        match ArtifactCrate::find(&packages, path, artifact) {
+            Ok(found) => {
+                needed.extend(resolve.needed_by(&found.package_id, artifact.example.is_some()));
+                artifacts.push(found);
+            }
+            Err(error) => problems.add(format!(
+                "the artifact `{path}` cannot be built: {error}\nmend it under [artifacts] in xtask.toml"
+            )),
+        }
+    }
     packages.retain(|package| needed.contains(&package.id));
     Ok(Workspace {
         packages,
+        artifacts,
         root: workspace_root.unwrap_or(settings.source.clone()),
         target_folder: paths::resolve(&settings.target_dir)?,
         build_folder: paths::resolve(build_directory.as_ref().unwrap_or(&settings.target_dir))?,
@@ -124,16 +217,21 @@ pub fn read(settings: &Settings, environment: &Environment) -> Result<Workspace>
 }
 
 impl Graph {
-    /// The ids of `top` and of what it needs to build, which leaves out what only tests need.
-    fn needed_by(&self, top: String) -> HashSet<String> {
+    /// The ids of `top` and of what it needs to build. Only its example needs its dev-dependencies.
+    fn needed_by(&self, top: &str, is_for_example: bool) -> HashSet<String> {
         let nodes: HashMap<&String, &Node> =
             self.nodes.iter().map(|node| (&node.id, node)).collect();
-        let (mut needed, mut pending) = (HashSet::new(), vec![top]);
+        let (mut needed, mut pending) = (HashSet::new(), vec![top.to_string()]);
         while let Some(id) = pending.pop() {
             let Some(node) = nodes.get(&id) else { continue };
+            let counts_all = is_for_example && id == top;
             if needed.insert(id) {
                 let is_built = |dependency: &&Dependency| {
-                    dependency.dep_kinds.iter().any(|kind| kind.kind.as_deref() != Some("dev"))
+                    counts_all
+                        || dependency
+                            .dep_kinds
+                            .iter()
+                            .any(|kind| kind.kind.as_deref() != Some("dev"))
                 };
                 pending.extend(
                     node.deps.iter().filter(is_built).map(|dependency| dependency.pkg.clone()),

@@ -68,7 +68,7 @@ fn until_nothing_is_stale(cargo: &Cargo<'_>, inputs: &Inputs) -> Result<Built> {
     let mut compiled = BTreeSet::new();
     let mut cleaned = BTreeSet::new();
     loop {
-        let build = cargo.build()?;
+        let mut build = cargo.build()?;
         compiled.extend(build.compiled.clone());
         let units = units::of_build(cargo, inputs, &build);
         let readers = Readers::new(cargo, inputs, &units, &ledger);
@@ -90,12 +90,8 @@ fn until_nothing_is_stale(cargo: &Cargo<'_>, inputs: &Inputs) -> Result<Built> {
             }
             ledger.enter(cargo, &units, &now)?;
         }
-        return Ok(Built {
-            build: Build { compiled, ..build },
-            disturbed,
-            time: started.elapsed(),
-            units,
-        });
+        build.compiled = compiled;
+        return Ok(Built { build, disturbed, time: started.elapsed(), units });
     }
 }
 

@@ -94,14 +94,14 @@ fn of_crate(cargo: &Cargo<'_>, package: &Package, compiled: &Compiled) -> Unit {
         built: modified(&result),
         result,
         is_script: false,
-        uses_tools: compiled.target.kind.iter().any(|kind| kind == "cdylib"),
+        uses_tools: compiled.target.is_linked(),
         is_fresh: compiled.fresh,
         claims: as_claims(cargo, read),
     }
 }
 
 /// rustc writes `CRATE.d` or `CRATE-HASH.d`, with the hash that ends the name of the artifact
-/// or of its folder. The library is moved out of `deps`, and its depfile is not.
+/// or of its folder. A shared library is moved out of `deps`, and its depfile is not.
 fn find_depfile(
     cargo: &Cargo<'_>,
     compiled: &Compiled,
@@ -112,8 +112,8 @@ fn find_depfile(
     let hashed = hashes.filter_map(|named| Some(format!("{name}-{}.d", named.rsplit_once('-')?.1)));
     let deps =
         cargo.workspace.build_folder.join(cargo.settings.target.triple()).join("release/deps");
-    let mut candidates =
-        hashed.map(|file| folder.join(file)).chain([deps.join(format!("{name}.d"))]);
+    let left_in_deps = compiled.target.is("cdylib").then(|| deps.join(format!("{name}.d")));
+    let mut candidates = hashed.map(|file| folder.join(file)).chain(left_in_deps);
     candidates.find(|file| file.is_file())
 }
 

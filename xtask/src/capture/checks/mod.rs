@@ -58,9 +58,11 @@ pub fn check(settings: &Settings, problems: &mut Problems) -> Result<Checked> {
     } else if let Some(inputs) = problems.check(Inputs::take(settings, &checked.workspace)) {
         checked = check_source(settings, Checked { inputs, ..checked }, problems);
     }
-    let runtime =
-        settings.runtime.as_ref().map(|runtime| check_runtime(settings, runtime, problems));
-    let runtime_bytes = runtime.and_then(|bytes| problems.check(bytes)).unwrap_or(0);
+    let runtime_bytes = match &settings.runtime {
+        Some(runtime) => check_runtime(settings, runtime, problems),
+        None => Layout::read(settings, problems).map(|bare| bare.bytes),
+    };
+    let runtime_bytes = problems.check(runtime_bytes).unwrap_or(0);
     check_companions(settings, problems);
     check_room(settings, runtime_bytes);
     Ok(checked)

@@ -56,7 +56,7 @@ pub fn check(
     {
         let (linked, read) = parallel::join(
             || try_linking(settings, environment),
-            || metadata::read(settings, environment),
+            || metadata::read(settings, environment, problems),
         );
         problems.check(linked);
         if settings.source.join("Cargo.toml").is_file() {

@@ -10,16 +10,12 @@ use crate::capture::report::FileRecord;
 use crate::formats::digest::Sha256;
 use crate::host::{files, os, parallel, paths};
 
-/// Makes the copy in `to`, with the new `library` and the companions. Returns what it holds.
+/// Makes the copy in `to`. The files of `added` go to their places, over what is there. Returns what it holds.
 pub fn copy_runtime(
     layout: &Layout,
-    library: &Utf8Path,
-    companions: &[Utf8PathBuf],
+    added: &BTreeMap<Utf8PathBuf, &Utf8Path>,
     to: &Utf8Path,
 ) -> Result<BTreeMap<String, FileRecord>> {
-    let libraries = layout.library_places.iter().map(|place| (place.clone(), library));
-    let companions = companions.iter().map(|file| (layout.place_of_companion(file), &**file));
-    let added: BTreeMap<Utf8PathBuf, &Utf8Path> = companions.chain(libraries).collect();
     let is_replaced = |place: &Utf8Path| {
         added.keys().any(|new| new.as_str().eq_ignore_ascii_case(place.as_str()))
     };
@@ -39,6 +35,9 @@ pub fn copy_runtime(
                 );
             }
         }
+    }
+    for folder in added.keys().filter_map(|place| place.parent()) {
+        fs_err::create_dir_all(to.join(folder))?;
     }
     // The largest first, so that the cores finish together.
     work.sort_by_cached_key(|(_, file)| {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 
 use crate::capture::settings::{Settings, Target};
@@ -41,6 +41,8 @@ pub struct Layout {
     /// The places that get the new library, and that of the folder for its companions.
     pub library_places: Vec<Utf8PathBuf>,
     pub library_folder: Utf8PathBuf,
+    /// The place of each entry of `[artifacts]`, by its key.
+    pub artifact_places: BTreeMap<String, Utf8PathBuf>,
     /// The real trees and files that are copied, each with its place.
     origins: Vec<(Utf8PathBuf, Utf8PathBuf)>,
     /// Links that are still to be placed: their place and their own path.
@@ -50,7 +52,56 @@ pub struct Layout {
 impl Layout {
     /// Of the delivered runtime or, without one, of a bare copy.
     pub fn read(settings: &Settings, problems: &mut Problems) -> Result<Self> {
-        let Some(runtime) = &settings.runtime else { return Ok(Self::bare(&settings.target)) };
+        let mut layout = match &settings.runtime {
+            Some(runtime) => Self::delivered(settings, runtime, problems)?,
+            None => Self::bare(&settings.target),
+        };
+        for path in settings.artifacts.keys() {
+            match layout.place_for_artifact(settings, path) {
+                Ok(place) => drop(layout.artifact_places.insert(path.clone(), place)),
+                Err(error) => problems.add(format!(
+                    "the artifact {path:?} {error}\ngive it another path under [artifacts] in xtask.toml, with `/` between folders"
+                )),
+            }
+        }
+        Ok(layout)
+    }
+
+    /// An artifact may replace a delivered file, and nothing else.
+    fn place_for_artifact(&self, settings: &Settings, path: &str) -> Result<Utf8PathBuf> {
+        let parts = Vec::from_iter(path.split(['/', '\\']).filter(|part| *part != "."));
+        let is_name = |part: &&str| {
+            !["", ".."].contains(part) && !part.contains(|c: char| c == ':' || c.is_control())
+        };
+        ensure!(!parts.is_empty() && parts.iter().all(is_name), "is no path inside the copy");
+        let place = Utf8PathBuf::from_iter(parts);
+
+        // The copy may go to a file system that ignores case.
+        let folded = |path: &Utf8Path| Utf8PathBuf::from(path.as_str().to_lowercase());
+        let ours = folded(&place);
+        let library_names = settings.target.library_names().iter();
+        let taken = (library_names.map(|name| self.library_folder.join(name)))
+            .chain(self.library_places.iter().chain(self.artifact_places.values()).cloned())
+            .chain(settings.companions.iter().map(|file| self.place_of_companion(file)));
+        for other in taken {
+            let meets = ours.starts_with(folded(&other)) || folded(&other).starts_with(&ours);
+            ensure!(!meets, "meets `{other}`, which the capture writes too");
+        }
+        for (other, item) in self.items.iter().filter(|(other, _)| ours.starts_with(folded(other)))
+        {
+            let is_at_its_place = folded(other) == ours;
+            match item {
+                Item::Folder if !is_at_its_place => {}
+                Item::File { .. } if is_at_its_place => {}
+                Item::Folder => bail!("meets the folder `{other}`"),
+                Item::File { .. } => bail!("meets the file `{other}`"),
+                Item::Link { .. } => bail!("meets the link `{other}`"),
+            }
+        }
+        Ok(place)
+    }
+
+    fn delivered(settings: &Settings, runtime: &Utf8Path, problems: &mut Problems) -> Result<Self> {
         let (runtime, build) =
             (paths::resolve(runtime)?, paths::resolve(&settings.build_folder())?);
         let mut layout = Self::default();
@@ -67,14 +118,14 @@ impl Layout {
         let mut items = BTreeMap::from([(folder.clone(), Item::Folder)]);
         if !target.is_windows() {
             // The names by which CUDA programs ask for it.
-            let link = Item::Link { target: target.artifact().into(), to_folder: false };
+            let link = Item::Link { target: target.library_file().into(), to_folder: false };
             items.extend(
                 ["libcuda.so", "libcuda.so.1"].map(|name| (folder.join(name), link.clone())),
             );
         }
         Self {
             items,
-            library_places: vec![folder.join(target.artifact())],
+            library_places: vec![folder.join(target.library_file())],
             library_folder: folder,
             ..Self::default()
         }
