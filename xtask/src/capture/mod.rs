@@ -13,6 +13,7 @@ pub mod build_llvm;
 pub mod checks;
 mod environment;
 mod inputs;
+pub mod plain_cargo;
 pub mod report;
 pub mod run;
 pub mod runtime;

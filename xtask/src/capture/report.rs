@@ -74,6 +74,8 @@ pub struct Outcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runtime_sha256: Option<Sha256>,
     pub load_check: Option<LoadCheck>,
+    /// Their paths in the copy.
+    pub companions: Vec<String>,
     pub files: BTreeMap<String, FileRecord>,
 }
 

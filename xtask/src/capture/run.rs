@@ -20,6 +20,7 @@ use super::runtime::layout::Layout;
 use super::runtime::{audit, copy};
 use super::settings::Settings;
 use crate::formats::digest::Sha256;
+use crate::formats::rust_source::Verdict;
 use crate::host::lock::Lock;
 use crate::host::problems::Problems;
 use crate::host::stage::{self, Stage};
@@ -118,24 +119,25 @@ impl Capture<'_> {
     }
 
     fn prepare(&self, mode: Mode) -> Result<Prepared> {
-        let (settings, asked) = (self.settings, Instant::now());
+        let settings = self.settings;
         let check_again = || {
             let mut problems = Problems::default();
             let checked = checks::check(settings, &mut problems)?;
             problems.into_result().map(|()| checked)
         };
-        // Two runs that share a target folder could ship each other's library.
-        let folder = &self.checked.workspace.target_folder;
-        fs_err::create_dir_all(folder.parent().unwrap_or(folder))?;
-        let (_lock, waited, mut checked_again) =
-            match Lock::try_acquire(&stage::beside(folder, "lock"))? {
-                Some(lock) => (lock, Duration::ZERO, None),
-                None => (
-                    Lock::acquire(&stage::beside(folder, "lock"), &format!("`{folder}`"))?,
-                    asked.elapsed(),
-                    Some(check_again()?),
-                ),
-            };
+        let lock_file = build::lock_file(settings)?;
+        let mut waited = Duration::ZERO;
+        let mut checked_again = None;
+        let _lock = match Lock::try_acquire(&lock_file)? {
+            Some(lock) => lock,
+            None => {
+                let asked = Instant::now();
+                let lock = Lock::acquire(&lock_file, &format!("`{}`", settings.target_dir))?;
+                waited = asked.elapsed();
+                checked_again = Some(check_again()?);
+                lock
+            }
+        };
         let Checked { environment, inputs, patches, .. } =
             checked_again.as_ref().unwrap_or(&self.checked);
         environment.start_wrapper_server(settings)?;
@@ -205,10 +207,9 @@ impl Capture<'_> {
         )?;
         let library = cargo.library(&built.build)?;
         let replay = settings.source.join(REPLAY_FILE);
+        let has_marker = matches!(source::judge_marker(settings), Ok(Some(Verdict::Live)));
         ensure!(
-            settings.marker.is_none()
-                || source::check_marker(settings, false).is_err()
-                || built.has_compiled(&replay),
+            !has_marker || built.has_compiled(&replay),
             "the capture marker does not count: `{replay}` was not compiled\nsee that a `mod` line names it, with no `cfg` that leaves out this target"
         );
         Ok(library)
@@ -240,7 +241,7 @@ impl Capture<'_> {
         let digest = files[&paths::with_slashes(&layout.library_places[0])]
             .sha256()
             .context("the copy has no library")?;
-        if prepared.delivered_library == Some(digest) {
+        if prepared.delivered_library == Some(digest) && !settings.is_release {
             ui::warn(
                 "the new library is identical to the delivered one, which must have had the capture patch already",
             );
@@ -256,6 +257,12 @@ impl Capture<'_> {
             load_check: Some(load_check),
             runtime: Some(self.output.join(RUNTIME_FOLDER)),
             runtime_sha256: Some(digest),
+            companions: Vec::from_iter(
+                settings
+                    .companions
+                    .iter()
+                    .map(|file| paths::with_slashes(&layout.place_of_companion(file))),
+            ),
             files,
         })
     }
@@ -339,7 +346,7 @@ impl Capture<'_> {
                 .collect(),
             outcome,
             format_version: FORMAT_VERSION,
-            diagnostic_only: true,
+            diagnostic_only: !settings.is_release,
             gpu_validation: false,
             published: false,
         })

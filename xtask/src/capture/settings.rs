@@ -142,6 +142,8 @@ pub struct Settings {
     pub unread: Vec<String>,
     /// Build what is there, whatever it lacks.
     pub as_is: bool,
+    /// Build a runtime to ship: from the series alone, and without the marker.
+    pub is_release: bool,
     pub patches: Places,
     pub env: BTreeMap<String, String>,
 }
@@ -254,6 +256,7 @@ impl Settings {
             artifacts: given.artifacts,
             unread: given.unread,
             as_is: false,
+            is_release: false,
             target,
             rust,
             mingw,

@@ -54,8 +54,7 @@ impl<'a> Checkout<'a> {
 
     /// Whether the `bitcode` program makes this file.
     pub fn is_built(&self, path: &str) -> bool {
-        let path = self.shown(path);
-        self.places.rebuilds_bitcode && path.starts_with("ptx/lib/") && path.ends_with(".bc")
+        self.places.rebuilds_bitcode && super::is_bitcode(&self.shown(path))
     }
 
     /// Whether this is a new file that patch, quilt, an editor or we have left.

@@ -29,8 +29,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::git::repository::{Access, Id, Repository};
 use crate::host::lock::Lock;
+use crate::host::problems::Problems;
 use crate::ui;
 pub use export::Exported;
+use selection::Selection;
 use source::Source;
 use stack::Stack;
 pub use status::{PatchStatus, State, Status};
@@ -127,6 +129,36 @@ pub fn status(places: &Places, scope: Scope) -> Result<Status> {
     Ok(status)
 }
 
+/// Notes all that the source has beyond `base` and the series. Changes nothing.
+pub fn check_all_is_saved(places: &Places, problems: &mut Problems) -> Result<()> {
+    for source in Source::open_all(places, Access::Read)? {
+        problems.check(source.ensure_on_base());
+        problems.check(source.ensure_exported());
+        let unsaved = Selection::new(&source, &[])?.all_edits(&source);
+        let (bitcode, others): (Vec<_>, Vec<_>) = unsaved.iter().partition(|path| is_bitcode(path));
+        if !others.is_empty() {
+            problems.add(format!(
+                "these edits are in no patch: {}\nsave them with {}, or put them aside with `git stash -u` in `{}`",
+                ui::some_of(others),
+                places.command("save NAME.patch"),
+                source.git().folder
+            ));
+        }
+        if !bitcode.is_empty() {
+            problems.add(format!(
+                "this bitcode is neither upstream's nor a patch's: {}\nset `bitcode` in xtask.toml to the program that makes it, whose results are no edits",
+                ui::some_of(bitcode)
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Whether a path from the source's top is of the kind that the `bitcode` program makes.
+fn is_bitcode(path: &str) -> bool {
+    path.starts_with("ptx/lib/") && path.ends_with(".bc")
+}
+
 /// Brings the source to the goal, wholly or not at all. Returns the states that the patches had before.
 pub fn bring_to(places: &Places, goal: Goal) -> Result<Vec<PatchStatus>> {
     let _lock = places.lock()?;
@@ -162,6 +194,11 @@ impl Places {
     fn folders(&self) -> impl Iterator<Item = (Series, &Utf8Path)> {
         let llvm = self.llvm_patches.as_deref().map(|folder| (Series::Llvm, folder));
         [(Series::Zluda, &*self.patches)].into_iter().chain(llvm)
+    }
+
+    /// Those that have a series.
+    pub fn repositories(&self) -> impl Iterator<Item = Utf8PathBuf> {
+        self.folders().map(|(series, _)| self.repository(series))
     }
 
     /// Of the patches.

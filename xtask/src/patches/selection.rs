@@ -12,6 +12,7 @@ use crate::host::git::repository::Paths;
 use crate::host::paths;
 
 pub const IN_LFS: &str = "it is in Git LFS, where `git apply` cannot change it";
+const NOT_UTF8: &str = "its name is not UTF-8";
 const NOT_IN_PLAIN_SOURCE: &str = "without git, only patched files can be saved: revert, `git init` and commit the unedited source, and apply";
 
 pub struct Selection {
@@ -43,7 +44,7 @@ impl Selection {
         taken.retain(|path| {
             let why = match path {
                 _ if in_lfs.contains(path) => IN_LFS,
-                _ if path.contains(char::REPLACEMENT_CHARACTER) => "its name is not UTF-8",
+                _ if path.contains(char::REPLACEMENT_CHARACTER) => NOT_UTF8,
                 _ if !is_named(path) => "not among the paths",
                 _ => return true,
             };
@@ -53,6 +54,13 @@ impl Selection {
         let left_out =
             left_out.into_iter().map(|(path, why)| (checkout.shown(&path), why)).collect();
         Ok(Self { taken, left_out })
+    }
+
+    /// Those that are taken and those that no patch can hold, from the top of the whole source.
+    pub fn all_edits(self, source: &Source<'_>) -> Paths {
+        let unfit = self.left_out.into_iter().filter(|(_, why)| [IN_LFS, NOT_UTF8].contains(why));
+        let taken = self.taken.iter().map(|path| source.checkout.shown(path));
+        taken.chain(unfit.map(|(path, _)| path)).collect()
     }
 }
 

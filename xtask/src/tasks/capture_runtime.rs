@@ -29,6 +29,9 @@ pub struct CaptureRuntime {
     /// Use no delivered runtime: the result is zluda/ with the library and its companions
     #[arg(long, conflicts_with = "runtime")]
     bare: bool,
+    /// Make a runtime to ship: from a git checkout with the series and nothing else, and without the marker
+    #[arg(long)]
+    release: bool,
     /// Rebuild every local package, whatever cargo thinks of it
     #[arg(long)]
     clean: bool,
@@ -86,7 +89,12 @@ pub struct Captured {
 
 impl CaptureRuntime {
     pub fn run(self, root: Option<&Utf8Path>) -> Result<Captured> {
+        if self.release && self.flags.as_is {
+            let message = "a release has the whole series, and --as-is lets it lack some\nleave out one of --release and --as-is";
+            return Err(UsageError(message).into());
+        }
         let mut settings = self.flags.settings(project::require_root(root)?)?;
+        settings.is_release = self.release;
         settings.jobs = self.jobs.unwrap_or(settings.jobs);
         settings.timeout = self.timeout.map_or(settings.timeout, std::time::Duration::from_secs);
         if self.bare {
@@ -137,13 +145,18 @@ impl Report for Captured {
             Some(variable) => format!("run it with {variable}"),
             None => r"empty %LOCALAPPDATA%\zluda\ComputeCache before you run it".into(),
         };
+        let purpose = if report.diagnostic_only {
+            "\nfor diagnostics only; it has not run on a GPU"
+        } else {
+            ""
+        };
         let artifacts = String::from_iter(
             report.artifacts.iter().map(|artifact| format!("artifact {}\n", artifact.path)),
         );
         format!(
             "passed: {} -> {runtime}\n{lacks}{artifacts}library sha256 {sha256}; {loading}\n\
              {cache}, or it may get the kernels that another build of this commit has cached\n\
-             report -> {}\nfor diagnostics only; it has not run on a GPU",
+             report -> {}{purpose}",
             ui::count(outcome.files.len(), "file"),
             self.output.join(REPORT_FILE)
         )

@@ -2,6 +2,7 @@
 
 mod build_llvm;
 mod capture_runtime;
+mod cargo;
 mod child;
 mod compile_module;
 mod compile_pack;
@@ -54,6 +55,7 @@ enum Task {
     BuildLlvm(build_llvm::BuildLlvm),
     CaptureRuntime(capture_runtime::CaptureRuntime),
     VerifyRuntime(verify_runtime::VerifyRuntime),
+    Cargo(cargo::Cargo),
     CompilePack(compile_pack::CompilePack),
     MakePack(make_pack::MakePack),
     InspectPack(inspect_pack::InspectPack),
@@ -107,6 +109,7 @@ impl Cli {
         match self.task {
             Task::CaptureRuntime(task) => show(task.run(root)?, format),
             Task::VerifyRuntime(task) => show(task.run()?, format),
+            Task::Cargo(task) => show(task.run(root, format)?, format),
             Task::Patches(task) => show(task.run(root)?, format),
             Task::BuildLlvm(task) => show(task.run(root)?, format),
             Task::CompilePack(task) => show(task.run(root)?, format),

@@ -2,7 +2,7 @@
 //!
 //! A task returns a [`Report`] or an error. On its way it may raise *warnings* with [`warn`], which
 //! is the only way to give one: each is printed at once, and listed under `warnings` in `--json`.
-//! All text passes through [`printable`], so nothing from a user's file can steer the terminal.
+//! All our text passes through [`printable`], so nothing from a user's file can steer the terminal.
 
 mod progress;
 mod table;
@@ -73,6 +73,16 @@ pub fn print(text: &str) -> anyhow::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.map_err(|error| anyhow::anyhow!("cannot write the result: {error}")),
     }
+}
+
+/// For the output of a command of the user's own, which is passed on as it is.
+pub fn pass_to_stdout(bytes: &[u8]) {
+    let mut stdout = io::stdout().lock();
+    let _ = stdout.write_all(bytes).and_then(|()| stdout.flush());
+}
+
+pub fn pass_to_stderr(bytes: &[u8]) {
+    let _ = io::stderr().lock().write_all(bytes);
 }
 
 /// Tells the user what is going on. Unlike a warning, this asks for no attention.

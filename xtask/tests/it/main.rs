@@ -11,6 +11,7 @@ mod capture_audit;
 mod capture_freshness;
 #[cfg(unix)]
 mod capture_oracle;
+mod capture_release;
 mod capture_runtime;
 mod code_objects;
 mod compile_module;

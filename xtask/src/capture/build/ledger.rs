@@ -11,6 +11,7 @@ use super::cargo::Cargo;
 use super::units::Unit;
 use crate::capture::inputs::unread::Patterns;
 use crate::capture::inputs::{Digests, Inputs, Written, bitcode, differing};
+use crate::capture::settings::Settings;
 use crate::formats::depfile;
 use crate::host::{files, stage, stamp};
 
@@ -18,6 +19,8 @@ const FORMAT_VERSION: u32 = 3;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Ledger {
+    #[serde(skip)]
+    path: Utf8PathBuf,
     version: u32,
     /// The source that the target folder is used for, and since when. Cargo cannot tell two apart.
     source: Utf8PathBuf,
@@ -112,8 +115,9 @@ impl<'a> Readers<'a> {
 
 impl Ledger {
     /// Notes at once if the source is another than last time, since this run may be killed.
-    pub fn open(cargo: &Cargo<'_>) -> Result<Self> {
-        let (source, path) = (&cargo.settings.source, cargo.settings.record_file("inputs"));
+    pub fn open(settings: &Settings) -> Result<Self> {
+        let source = &settings.source;
+        let path = settings.record_file("inputs");
         let saved = files::read_json::<Self>(&path, 512 * files::MIB)
             .filter(|saved| saved.version == FORMAT_VERSION);
         // What was built under a ledger that we cannot read is in doubt.
@@ -124,10 +128,10 @@ impl Ledger {
             source_since,
             ..Self::default()
         };
-        let mut ledger = saved.unwrap_or(new);
+        let mut ledger = Self { path, ..saved.unwrap_or(new) };
         // Cargo's own list shows which source it last built here, whoever ran it.
         let listed =
-            files::read_text(&cargo.settings.cargos_library().with_extension("d"), 64 * files::MIB);
+            files::read_text(&settings.cargos_library().with_extension("d"), 64 * files::MIB);
         let listed = depfile::prerequisites(&listed.unwrap_or_default());
         let is_ours = |file: &String| Utf8Path::new(file).starts_with(source);
         if ledger.source != *source || !listed.is_empty() && !listed.iter().any(is_ours) {
@@ -135,11 +139,11 @@ impl Ledger {
             ledger.source_since = stamp::now();
         }
         ledger.units.retain(|result, _| result.exists());
-        ledger.write(cargo).map(|()| ledger)
+        ledger.write().map(|()| ledger)
     }
 
     /// For units that are known to be built from `now`.
-    pub fn enter(&mut self, cargo: &Cargo<'_>, units: &[Unit], now: &Moment) -> Result<()> {
+    pub fn enter(&mut self, units: &[Unit], now: &Moment) -> Result<()> {
         let moment = self.moments.keys().last().map_or(0, |last| last + 1);
         self.moments.insert(moment, now.clone());
         for unit in units {
@@ -150,23 +154,19 @@ impl Ledger {
         }
         let used = BTreeSet::from_iter(self.units.values().map(|entry| entry.moment));
         self.moments.retain(|moment, _| used.contains(moment));
-        self.write(cargo)
+        self.write()
     }
 
     /// For when cargo has cleaned these units away.
-    pub fn forget<'a>(
-        &mut self,
-        cargo: &Cargo<'_>,
-        units: impl Iterator<Item = &'a Unit>,
-    ) -> Result<()> {
+    pub fn forget<'a>(&mut self, units: impl Iterator<Item = &'a Unit>) -> Result<()> {
         for unit in units {
             self.units.remove(&unit.result);
         }
-        self.write(cargo)
+        self.write()
     }
 
-    fn write(&self, cargo: &Cargo<'_>) -> Result<()> {
-        stage::write_file(&cargo.settings.record_file("inputs"), &serde_json::to_vec(self)?)
+    fn write(&self) -> Result<()> {
+        stage::write_file(&self.path, &serde_json::to_vec(self)?)
     }
 
     /// When a unit was last seen built, or else when it was built.

@@ -17,7 +17,8 @@ use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::inputs::{Digests, Inputs, Written, differing, tools};
-use crate::host::{files, git};
+use super::settings::Settings;
+use crate::host::{files, git, paths, stage};
 use crate::ui;
 use cargo::{Build, Cargo};
 use ledger::{Ledger, Moment, Readers};
@@ -41,6 +42,18 @@ impl Built {
     }
 }
 
+/// Two runs that share a target folder could ship each other's library, so they take turns.
+pub fn lock_file(settings: &Settings) -> Result<Utf8PathBuf> {
+    let folder = paths::resolve(&settings.target_dir)?;
+    fs_err::create_dir_all(folder.parent().unwrap_or(&folder))?;
+    Ok(stage::beside(&folder, "lock"))
+}
+
+/// Before a run of cargo that the ledger will not judge: tells it whose results those are.
+pub fn note_source(settings: &Settings) -> Result<()> {
+    Ledger::open(settings).map(drop)
+}
+
 /// With `is_clean`, every package on disk is rebuilt.
 pub fn build(cargo: &Cargo<'_>, inputs: &Inputs, is_clean: bool) -> Result<Built> {
     llvm::put_back(cargo)?;
@@ -62,7 +75,7 @@ pub fn build(cargo: &Cargo<'_>, inputs: &Inputs, is_clean: bool) -> Result<Built
 
 fn until_nothing_is_stale(cargo: &Cargo<'_>, inputs: &Inputs) -> Result<Built> {
     let started = Instant::now();
-    let mut ledger = Ledger::open(cargo)?;
+    let mut ledger = Ledger::open(cargo.settings)?;
     let tools = tools::digests(cargo.settings, cargo.environment);
     let mut now = Moment { files: inputs.digests.clone(), tools };
     let mut compiled = BTreeSet::new();
@@ -83,12 +96,11 @@ fn until_nothing_is_stale(cargo: &Cargo<'_>, inputs: &Inputs) -> Result<Built> {
             let stale = ledger.stale(&units, &readers, &now);
             if !stale.is_empty() {
                 let packages = clean(cargo, inputs, &ledger, &readers, &stale, &cleaned)?;
-                ledger
-                    .forget(cargo, units.iter().filter(|unit| packages.contains(&unit.package)))?;
+                ledger.forget(units.iter().filter(|unit| packages.contains(&unit.package)))?;
                 cleaned.extend(packages);
                 continue;
             }
-            ledger.enter(cargo, &units, &now)?;
+            ledger.enter(&units, &now)?;
         }
         build.compiled = compiled;
         return Ok(Built { build, disturbed, time: started.elapsed(), units });

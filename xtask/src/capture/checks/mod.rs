@@ -1,6 +1,7 @@
 //! Every check that can be made before the build. It writes nothing in the project.
 
 mod lacks;
+mod release;
 pub mod source;
 pub mod toolchain;
 
@@ -90,7 +91,10 @@ fn check_source(settings: &Settings, mut checked: Checked, problems: &mut Proble
     let lacks = problems
         .check(lacks::find(settings, environment, inputs, &patches, prebuilt))
         .unwrap_or_default();
-    if !settings.as_is {
+    if settings.is_release {
+        lacks.iter().for_each(|lack| problems.add(lack));
+        patches.iter().for_each(|status| release::check(settings, inputs, status, problems));
+    } else if !settings.as_is {
         lacks.iter().for_each(|lack| {
             problems.add(format!("{lack}\nor pass --as-is, to build what is there"))
         });

@@ -38,15 +38,19 @@ pub fn check_files(settings: &Settings, inputs: &Inputs, problems: &mut Problems
     }
 }
 
+/// `None` if no marker is set, or the source lacks its file.
+pub fn judge_marker(settings: &Settings) -> Result<Option<Verdict>> {
+    let path = settings.source.join(REPLAY_FILE);
+    let Some(arm) = settings.marker.as_ref().filter(|_| path.is_file()) else { return Ok(None) };
+    Ok(Some(rust_source::judge(&files::read_text(&path, 16 * files::MIB)?, "parameter_size", arm)))
+}
+
 pub fn check_marker(settings: &Settings, has_pending_patches: bool) -> Result<()> {
-    let Some(arm) = &settings.marker else { return Ok(()) };
+    let Some(arm) = settings.marker.as_ref().filter(|_| !settings.is_release) else {
+        return Ok(());
+    };
     let path = settings.source.join(REPLAY_FILE);
     let otherwise = "set `marker` in xtask.toml to the arm that you need, or to '' for none";
-    ensure!(
-        path.is_file(),
-        "the source lacks {REPLAY_FILE}\nput the d4r project's ZLUDA series into `{}` and run `cargo xtask patches apply`, or {otherwise}",
-        settings.patches.patches
-    );
     let remedy = if has_pending_patches {
         "run `cargo xtask patches apply`".into()
     } else {
@@ -54,12 +58,16 @@ pub fn check_marker(settings: &Settings, has_pending_patches: bool) -> Result<()
             "no pending patch adds it: add the capture patch to the series and apply it, or {otherwise}"
         )
     };
-    match rust_source::judge(&files::read_text(&path, 16 * files::MIB)?, "parameter_size", arm) {
-        Verdict::Live => Ok(()),
-        Verdict::Missing => {
+    match judge_marker(settings)? {
+        Some(Verdict::Live) => Ok(()),
+        None => bail!(
+            "the source lacks {REPLAY_FILE}\nput the d4r project's ZLUDA series into `{}` and run `cargo xtask patches apply`, or {otherwise}",
+            settings.patches.patches
+        ),
+        Some(Verdict::Missing) => {
             bail!("the capture marker is missing: `{path}` has no live arm {arm}\n{remedy}")
         }
-        Verdict::Refused(reason) => {
+        Some(Verdict::Refused(reason)) => {
             bail!("the capture marker in `{path}` does not count: {reason}")
         }
     }
