@@ -38,7 +38,7 @@ pub fn exercise(parser: &str, bytes: &[u8]) {
                 fatbin.ptx.iter().for_each(|entry| _ = entry.examine(&mut file));
             }
         }
-        "library" => _ = library::Library::parse(bytes),
+        "library" => _ = (library::Library::parse(bytes), symbol_versions::needed(bytes)),
         "profile" => _ = profile::read(&mut &*bytes, &mut |_, _| Ok(())),
         "source" => {
             c_source::scan(bytes);

@@ -14,6 +14,7 @@ mod host;
 mod pack;
 mod patches;
 mod random;
+mod release;
 mod tasks;
 mod tune;
 mod ui;

@@ -12,6 +12,8 @@ mod packs;
 #[cfg(unix)]
 mod patches;
 #[cfg(unix)]
+mod release;
+#[cfg(unix)]
 mod tuning;
 
 #[cfg(not(unix))]
@@ -26,7 +28,7 @@ fn main() -> anyhow::Result<()> {
     #[derive(Parser)]
     struct Arguments {
         /// Which groups to run [default: all]
-        #[arg(value_parser = ["compile", "merge", "scan", "trace", "tuning", "capture", "rebuilds", "patches", "modules", "build"])]
+        #[arg(value_parser = ["compile", "merge", "scan", "trace", "tuning", "capture", "rebuilds", "patches", "dist", "modules", "build"])]
         groups: Vec<String>,
         /// The old merge_pack.py
         #[arg(long)]
@@ -51,7 +53,7 @@ fn main() -> anyhow::Result<()> {
     let peer =
         |path: &Option<camino::Utf8PathBuf>| path.as_ref().map(|path| bench.checkout.join(path));
     type Group<'a> = (&'a str, &'a dyn Fn() -> anyhow::Result<()>);
-    let groups: [Group<'_>; 10] = [
+    let groups: [Group<'_>; 11] = [
         ("compile", &|| packs::compile(&bench)),
         ("merge", &|| packs::merge(&bench, peer(&arguments.script).as_deref())),
         ("scan", &|| packs::scan(&bench)),
@@ -60,6 +62,7 @@ fn main() -> anyhow::Result<()> {
         ("rebuilds", &|| capture::rebuilds(&bench)),
         ("tuning", &|| tuning::tuning(&bench)),
         ("patches", &|| patches::patches(&bench)),
+        ("dist", &|| release::dist(&bench)),
         ("modules", &|| {
             modules::modules(
                 &bench,

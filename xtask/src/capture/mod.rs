@@ -12,7 +12,7 @@ mod build;
 pub mod build_llvm;
 pub mod checks;
 mod environment;
-mod inputs;
+pub mod inputs;
 pub mod plain_cargo;
 pub mod report;
 pub mod run;

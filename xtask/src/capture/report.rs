@@ -136,7 +136,7 @@ impl SourceReport {
     }
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum FileRecord {
     File { sha256: Sha256 },

@@ -49,6 +49,8 @@ pub struct SettingsFile {
     pub base: Option<String>,
     /// For `compile-pack`.
     pub switches: Option<String>,
+    /// For `dist`.
+    pub glibc: Option<String>,
     pub env: BTreeMap<String, String>,
     /// By their paths in the copy.
     pub artifacts: BTreeMap<String, Artifact>,
@@ -286,7 +288,7 @@ impl Settings {
 pub struct Target(String);
 
 impl Target {
-    fn new(given: Option<String>) -> Result<Self> {
+    pub fn new(given: Option<String>) -> Result<Self> {
         let host = if IS_WINDOWS { "x86_64-pc-windows-gnu" } else { env!("XTASK_HOST") };
         let triple = given.unwrap_or(host.into());
         ensure!(

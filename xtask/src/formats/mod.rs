@@ -19,4 +19,5 @@ pub mod ptx;
 pub mod rocm;
 pub mod rust_source;
 pub mod switches;
+pub mod symbol_versions;
 pub mod text;

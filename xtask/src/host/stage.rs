@@ -83,6 +83,11 @@ impl Stage {
         })
     }
 
+    /// For a result that is a file or several: moves one from the staged folder to beside that.
+    pub fn publish_file(&self, staged: &Utf8Path) -> Result<()> {
+        replace(staged.as_ref(), &self.destination.with_file_name(staged.file_name().unwrap_or("")))
+    }
+
     /// Publishes under a name that is still free, beside the destination.
     pub fn publish_as(&self, name: &str) -> Result<Utf8PathBuf> {
         let path = self.destination.with_file_name(name);
@@ -183,10 +188,13 @@ impl StagedFile {
     }
 
     pub fn publish(self) -> Result<()> {
-        std::fs::rename(&self.file, &self.destination).with_context(|| {
-            format!("cannot replace `{}` (does a program have it open?)", self.destination)
-        })
+        replace(&self.file, &self.destination)
     }
+}
+
+fn replace(staged: &std::path::Path, destination: &Utf8Path) -> Result<()> {
+    std::fs::rename(staged, destination)
+        .with_context(|| format!("cannot replace `{destination}` (does a program have it open?)"))
 }
 
 pub fn write_file(destination: &Utf8Path, bytes: &[u8]) -> Result<()> {

@@ -85,6 +85,10 @@ fn is_same_file(a: io::Result<Metadata>, b: io::Result<Metadata>) -> bool {
     matches!((a, b), (Ok(a), Ok(b)) if (a.dev(), a.ino()) == (b.dev(), b.ino()))
 }
 
+pub fn has_run_bit(metadata: &Metadata) -> bool {
+    metadata.mode() & 0o100 != 0
+}
+
 /// Whether two resolved paths name one thing. Comparing inodes also tells that through a bind
 /// mount, and on a file system that ignores case.
 pub fn is_same_place(a: &Utf8Path, b: &Utf8Path) -> bool {

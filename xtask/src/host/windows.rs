@@ -203,6 +203,10 @@ pub fn free_bytes(folder: &Utf8Path) -> Option<u64> {
     (done != 0).then_some(available)
 }
 
+pub fn has_run_bit(_metadata: &Metadata) -> bool {
+    false
+}
+
 pub fn is_noexec(_folder: &Utf8Path) -> bool {
     false
 }

@@ -9,6 +9,7 @@ mod compile_pack;
 mod completions;
 mod demo;
 mod diff_pack;
+mod dist;
 mod doctor;
 mod inspect_pack;
 mod make_pack;
@@ -41,9 +42,10 @@ pub struct Cli {
 }
 
 /// The headings of `--help`, each with the first task under it.
-const JOBS: [(&str, &str); 4] = [
+const JOBS: [(&str, &str); 5] = [
     ("Capture a runtime", "patches"),
     ("Build and tune a pack", "compile-pack"),
+    ("Make a release", "dist"),
     ("Build Python extensions", "compile-module"),
     ("Get started", "demo"),
 ];
@@ -63,6 +65,7 @@ enum Task {
     TunePack(tune_pack::TunePack),
     MergePack(merge_pack::MergePack),
     VerifyPack(verify_pack::VerifyPack),
+    Dist(dist::Dist),
     CompileModule(compile_module::CompileModule),
     ModuleCache(module_cache::ModuleCache),
     Demo(demo::Demo),
@@ -121,6 +124,7 @@ impl Cli {
             Task::DiffPack(task) => show(task.run()?, format),
             Task::CompileModule(task) => show(task.run(root)?, format),
             Task::ModuleCache(task) => show(task.run(root)?, format),
+            Task::Dist(task) => show(task.run(root)?, format),
             Task::Doctor(task) => show(task.run(root)?, format),
             Task::Demo(task) => show(task.run(root, format)?, format),
             Task::Completions(task) => show(task.run()?, format),

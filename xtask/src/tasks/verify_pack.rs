@@ -13,12 +13,29 @@ use crate::ui::{self, Report};
 pub struct VerifyPack {
     /// A pack or kernel set, a folder of those named after their targets, or the whole OUT of compile-pack
     pack: Utf8PathBuf,
+    #[command(flatten)]
+    flags: VerifyFlags,
+}
+
+/// The flags that `dist` takes too.
+#[derive(clap::Args)]
+pub struct VerifyFlags {
     /// Let the packs lack these kernels, which ZLUDA left out, or these damaged fatbins
     #[arg(long, num_args = 1.., value_name = "NAME")]
     accept_lost: Vec<String>,
     /// Name the kernels that this DLL would not be served; repeat it for each DLL that a set is for
     #[arg(long, value_name = "FILE")]
     dll: Vec<Utf8PathBuf>,
+}
+
+impl VerifyFlags {
+    pub fn accepted(&self) -> Accepted {
+        Accepted(self.accept_lost.clone())
+    }
+
+    pub fn dlls(&self) -> Result<Vec<Dll>> {
+        self.dll.iter().map(|path| Dll::scan(path)).collect()
+    }
 }
 
 #[derive(Serialize)]
@@ -29,8 +46,7 @@ pub struct Verified {
 
 impl VerifyPack {
     pub fn run(self) -> Result<Verified> {
-        let dlls = self.dll.iter().map(|path| Dll::scan(path)).collect::<Result<Vec<_>>>()?;
-        let packs = verify::verify(&self.pack, &Accepted(self.accept_lost), &dlls)?;
+        let packs = verify::verify(&self.pack, &self.flags.accepted(), &self.flags.dlls()?)?;
         Ok(Verified { passed: packs.iter().all(|pack| pack.findings.is_empty()), packs })
     }
 }

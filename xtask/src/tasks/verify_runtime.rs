@@ -2,7 +2,7 @@ use anyhow::Result;
 use camino::Utf8PathBuf;
 use serde::Serialize;
 
-use crate::capture::runtime::verify::{self, Differences};
+use crate::capture::runtime::verify::{Differences, StoredReport};
 use crate::ui::{self, Report};
 
 /// Check a capture runtime against its build.json
@@ -22,10 +22,8 @@ pub struct Verified {
 
 impl VerifyRuntime {
     pub fn run(self) -> Result<Verified> {
-        let differences = verify::verify(&self.output)?;
-        let passed = [&differences.changed, &differences.missing, &differences.extra]
-            .iter()
-            .all(|files| files.is_empty());
+        let differences = StoredReport::read(&self.output)?.compare(&self.output)?;
+        let passed = differences.all().next().is_none();
         Ok(Verified { passed, differences })
     }
 }

@@ -80,8 +80,11 @@ fn imports_run_one_way() {
         "pack" | "patches" | "cmodule" => "formats host ui",
         "capture" => "formats host ui patches",
         "tune" | "demo" => "formats host ui pack random",
+        "release" => "formats host ui capture pack",
         "fuzz" => "formats pack",
-        "tasks" | "lib" | "main" => "formats host ui pack patches cmodule capture tune demo",
+        "tasks" | "lib" | "main" => {
+            "formats host ui pack patches cmodule capture tune release demo"
+        }
         other => panic!("give `{other}` its place in docs/architecture.md, and here"),
     };
     for (module, code) in sources() {

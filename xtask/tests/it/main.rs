@@ -21,6 +21,7 @@ mod compile_pack;
 mod compile_pack_oracle;
 #[cfg(sqlite)]
 mod compile_pack_targets;
+mod dist;
 mod faults;
 mod inspect_pack;
 mod kernel_sets;

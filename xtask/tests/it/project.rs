@@ -27,7 +27,7 @@ fn every_task_has_an_example_takes_json_and_has_its_very_flags_in_its_section_of
         let own = |word: &&str| !["--", "--help", "--json", "--root"].contains(word);
         words.filter(|word| word.starts_with("--")).filter(own).map(String::from).collect()
     };
-    assert_eq!(tasks(&s).len(), 16);
+    assert_eq!(tasks(&s).len(), 18);
     for task in tasks(&s) {
         let mut help = s.run(&format!("{task} -h")).ok().says(&["Example", "--json"]).stdout;
         if task == "module-cache" {
@@ -39,7 +39,7 @@ fn every_task_has_an_example_takes_json_and_has_its_very_flags_in_its_section_of
         let rows = section.expect(&task).lines().filter_map(|line| line.strip_prefix("| `-"));
         let cells = rows.filter_map(|row| Some(format!("-{}", row.split_once(" | ")?.0)));
         assert_eq!(flags(&options.join(" ")), flags(&String::from_iter(cells)), "{task}");
-        s.run(&format!("{task} --no-such-flag")).exits(2);
+        s.run(&if task == "cargo" { task } else { format!("{task} --no-such-flag") }).exits(2);
     }
     s.run("--help")
         .ok()
@@ -104,19 +104,33 @@ fn is_shown(shown: &str, line: &str) -> bool {
 #[test]
 #[cfg_attr(windows, ignore = "the manual's commands are written for a Unix shell")]
 fn the_manuals_commands_print_what_it_shows() {
+    let guides = ["modules", "packs", "tuning", "capture", "patches"];
+    follow(
+        &[&["README.md".into()][..], &guides.map(|guide| format!("docs/{guide}.md"))].concat(),
+        20,
+    );
+}
+
+#[test]
+#[cfg_attr(windows, ignore = "the manual's commands are written for a Unix shell")]
+fn the_guide_to_a_release_works_in_a_fresh_demo() {
+    follow(&["docs/release.md".into()], 10);
+}
+
+/// Follows the pages one after another, in the demo's folder.
+fn follow(pages: &[String], least_commands: usize) {
     let mut count = 0;
-    // The pages are followed one after another, in one folder.
     let s = Sandbox::new();
     let demo = s.run("demo --json").ok().json();
     s.write("gitconfig", "[user]\nname = test\nemail = test@example.invalid\n");
-    let guides = ["modules", "packs", "tuning", "capture", "patches"];
-    let guides = guides.map(|guide| in_checkout(&format!("docs/{guide}.md")));
-    for page in [in_checkout("README.md")].iter().chain(&guides) {
+    for page in pages.iter().map(|page| in_checkout(page)) {
         let blocks = page.split("```console").skip(1).map(|rest| rest.split_once("```").unwrap().0);
         for step in blocks.collect::<String>().replace("\\\n", "").split("\n$ ").skip(1) {
             let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
-            let script =
-                format!("PATH=${{0%/*}}:$PATH; {} 2>&1", command.trim_start_matches("cargo "));
+            let script = format!(
+                "PATH=${{0%/*}}:$PATH; {} 2>&1",
+                command.strip_prefix("cargo ").unwrap_or(command)
+            );
             let said = s
                 .command("sh", "-c")
                 .arg(script)
@@ -135,7 +149,7 @@ fn the_manuals_commands_print_what_it_shows() {
             count += 1;
         }
     }
-    assert!(count > 20);
+    assert!(count > least_commands);
 }
 
 #[test]

@@ -14,7 +14,9 @@ use crate::host::stamp::Stamp;
 use crate::host::{files, paths};
 
 const MOST_ITEMS: usize = 500_000;
-const LIBRARY_FOLDER: &str = "zluda";
+pub const LIBRARY_FOLDER: &str = "zluda";
+/// The name by which a program on Linux asks for the library.
+pub const SONAME: &str = "libcuda.so.1";
 
 #[derive(Clone, PartialEq)]
 pub enum Item {
@@ -119,9 +121,7 @@ impl Layout {
         if !target.is_windows() {
             // The names by which CUDA programs ask for it.
             let link = Item::Link { target: target.library_file().into(), to_folder: false };
-            items.extend(
-                ["libcuda.so", "libcuda.so.1"].map(|name| (folder.join(name), link.clone())),
-            );
+            items.extend(["libcuda.so", SONAME].map(|name| (folder.join(name), link.clone())));
         }
         Self {
             items,

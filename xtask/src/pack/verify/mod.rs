@@ -5,6 +5,8 @@
 mod packs;
 mod sets;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
@@ -12,6 +14,7 @@ use serde::Serialize;
 use super::MANIFEST;
 use super::dll::Dll;
 use super::gaps::Accepted;
+use super::kernel_set::{ACCURACY_FOLDER, ENGINE_SUFFIX};
 use crate::formats::code_object::{self, Modes};
 use crate::formats::manifest::Lost;
 use crate::host::files;
@@ -39,6 +42,42 @@ pub fn verify(folder: &Utf8Path, accepted: &Accepted, dlls: &[Dll]) -> Result<Ve
     );
     let packs = packs.iter().map(|pack| packs::verify(pack, accepted, dlls));
     packs.chain(sets.iter().map(|set| sets::verify(set, dlls))).collect()
+}
+
+/// Verifies each of these folders that is a pack or a set. One that is named after its target is
+/// verified with the folder in which the runtime looks for it.
+pub fn verify_among(
+    folders: impl Iterator<Item = Utf8PathBuf>,
+    accepted: &Accepted,
+    dlls: &[Dll],
+) -> Result<Vec<Verdict>> {
+    let mut tops = BTreeSet::new();
+    let folders = BTreeSet::from_iter(folders);
+    for folder in &folders {
+        let name = folder.file_name().unwrap_or("");
+        let parent = folder.parent().filter(|parent| folders.contains(*parent));
+        let is_looked_up = name.to_lowercase().starts_with("gfx");
+        let has_kernels =
+            packs::looks_like_one(folder) || sets::looks_like_one(folder, is_looked_up);
+        if !has_kernels || name.ends_with(ENGINE_SUFFIX) {
+            continue;
+        }
+        tops.insert(folder.as_path());
+        if let Some(parent) = parent.filter(|_| is_looked_up) {
+            let above_accuracy = parent.parent().filter(|_| parent.ends_with(ACCURACY_FOLDER));
+            tops.insert(above_accuracy.filter(|above| folders.contains(*above)).unwrap_or(parent));
+        }
+    }
+    // An outer folder comes first, and knows more of what is in it.
+    let mut verdicts = BTreeMap::new();
+    for top in tops {
+        if !verdicts.contains_key(top) {
+            for verdict in verify(top, accepted, dlls)? {
+                verdicts.entry(verdict.pack.clone()).or_insert(verdict);
+            }
+        }
+    }
+    Ok(verdicts.into_values().collect())
 }
 
 /// The findings of objects that were each checked for their modes: their own, and one if those differ.

@@ -36,6 +36,12 @@ pub fn find(folder: &Utf8Path) -> Result<Vec<Found>> {
     if is_out { packs_in_out(folder) } else { packs_in(folder) }
 }
 
+/// It has a manifest, or the objects of a pack that has lost that.
+pub fn looks_like_one(folder: &Utf8Path) -> bool {
+    let objects = files::list(&folder.join(MODULES)).unwrap_or_default();
+    is_pack(folder) || objects.iter().any(|object| object.name.ends_with(".co"))
+}
+
 fn packs_in_out(out: &Utf8Path) -> Result<Vec<Found>> {
     let default = out.join(DEFAULT);
     let mut packs = targets_in(&default)?;

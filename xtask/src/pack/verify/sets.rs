@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
+use object::ReadCache;
 
 use super::{Verdict, encoding_fault, is_pack, object_findings};
 use crate::formats::code_object::{self, GpuArch, Modes, Symbol};
@@ -34,6 +35,19 @@ pub struct Found {
 }
 
 type Objects = BTreeMap<String, Utf8PathBuf>;
+
+/// ROCm's libraries have .hsaco files too, but not in a folder that is looked up, nor named after their kernel.
+pub fn looks_like_one(folder: &Utf8Path, is_looked_up: bool) -> bool {
+    let is_of_a_library = |(name, path): (&String, &Utf8PathBuf)| {
+        let kernels =
+            files::open(path).and_then(|file| code_object::kernels(&ReadCache::new(file)));
+        kernels.is_ok_and(|kernels| kernels.iter().all(|kernel| kernel.name != *name))
+    };
+    let objects = kernel_set::objects(folder).unwrap_or_default();
+    files::is_present(&folder.join(LIST))
+        || is_looked_up && !objects.is_empty()
+        || !objects.iter().all(is_of_a_library)
+}
 
 pub fn find(root: &Utf8Path) -> Result<Vec<Found>> {
     let (mut sets, mut folders) = (Vec::new(), vec![(root.to_path_buf(), 0)]);

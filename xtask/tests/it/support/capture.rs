@@ -58,6 +58,17 @@ impl Sandbox {
         sandbox
     }
 
+    /// With a committed source whose series is `1.patch`, which is no capture patch.
+    pub fn releasable() -> Self {
+        let s = Self::project();
+        s.edit(REPLAY, MARKER_ARM, "");
+        s.remove("zluda-patches/9000-capture-output-kernel.patch");
+        s.commit(SOURCE);
+        s.append(LIB_RS, "// Ours.\n");
+        s.run("patches save 1.patch").ok();
+        s
+    }
+
     /// A source with ZLUDA's shape, committed but for the marker, in which each package adds a 0 to the marker's size.
     #[cfg(unix)]
     pub fn shaped() -> Self {
