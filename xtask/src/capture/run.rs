@@ -24,6 +24,7 @@ use crate::formats::rust_source::Verdict;
 use crate::host::lock::Lock;
 use crate::host::problems::Problems;
 use crate::host::stage::{self, Stage};
+use crate::host::stamp::Stamp;
 use crate::host::{files, interrupt, numbered, parallel, paths, process};
 use crate::ui;
 
@@ -108,7 +109,9 @@ impl Capture<'_> {
             workspace: &checked.workspace,
             log,
         };
-        let built = match build::build(&cargo, &checked.inputs, mode == Mode::Rebuild) {
+        let built = build::build(&cargo, &checked.inputs, mode == Mode::Rebuild);
+        self.drop_previous_library_if_same();
+        let built = match built {
             Ok(built) => built,
             Err(error) => return self.report(Some(&prepared), None, Outcome::failure(error)),
         };
@@ -176,6 +179,17 @@ impl Capture<'_> {
             files::copy_keeping_mtime(&previous, &self.previous_library())
         } else {
             Ok(())
+        }
+    }
+
+    fn drop_previous_library_if_same(&self) {
+        let (saved, current) = (self.previous_library(), self.settings.cargos_library());
+        let Some((before, after)) = Stamp::read(&saved).zip(Stamp::read(&current)) else { return };
+        let has_same_bytes = || {
+            files::sha256(&saved).is_ok_and(|digest| files::sha256(&current).ok() == Some(digest))
+        };
+        if before.size == after.size && (before.modified == after.modified || has_same_bytes()) {
+            let _ = std::fs::remove_file(saved);
         }
     }
 
@@ -248,9 +262,6 @@ impl Capture<'_> {
         }
         interrupt::check()?;
         stage.publish()?;
-        if files::sha256(&self.previous_library()).is_ok_and(|previous| previous == digest) {
-            let _ = std::fs::remove_file(self.previous_library());
-        }
         Ok(Outcome {
             passed: true,
             error: None,

@@ -9,6 +9,8 @@ fn a_lost_export_is_named() {
     s.edit(LIB_RS, "fn cuInit", "fn cuInitialise");
     s.run("capture-runtime").fails(&["lost 1 export", "cuInit"]);
     s.assert_failed("build/capture-1", "cuInit");
+    s.run("capture-runtime").fails(&["cuInit"]);
+    assert!(!s.exists(&format!("build/capture-2/previous-cargo-{ARTIFACT}")));
 }
 
 #[test]
