@@ -10,10 +10,11 @@ use super::checks::source::REPLAY_FILE;
 use super::environment::EnvironmentRecord;
 use super::inputs::{Inputs, name_from};
 use super::runtime::audit::LoadCheck;
-use super::settings::{Artifact, Settings};
+use super::settings::Settings;
 use crate::formats::digest::Sha256;
 use crate::host::git::repository::Id;
 use crate::patches::{PatchStatus, Status};
+use crate::settings_file::Artifact;
 
 pub const REPORT_FILE: &str = "build.json";
 pub const RUNTIME_FOLDER: &str = "runtime";

@@ -11,7 +11,8 @@ use crate::formats::code_object::GpuArch;
 use crate::formats::switches::{self, FP8_NATIVE, Switches, split_zluda_version};
 use crate::formats::{fatbin, manifest, text};
 use crate::host::{env, files};
-use crate::pack::{MANIFEST, zluda_cache};
+use crate::pack::MANIFEST;
+use crate::pack::compile::zluda_cache;
 
 const E_FLAGS: usize = 0x30;
 

@@ -14,24 +14,17 @@ pub mod compatibility;
 pub mod compile;
 pub mod difference;
 pub mod dll;
-pub mod driver;
 pub mod figures;
 pub mod gaps;
 pub mod kernel_index;
 pub mod kernel_set;
-#[cfg(sqlite)]
-pub mod make;
 pub mod merge;
 mod objects;
 pub mod occupancy;
 pub mod output;
-#[cfg(sqlite)]
-pub mod selection;
 pub mod trial;
 pub mod variants;
 pub mod verify;
-#[cfg(sqlite)]
-pub mod zluda_cache;
 
 use anyhow::{Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};

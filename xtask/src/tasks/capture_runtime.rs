@@ -5,8 +5,9 @@ use serde::Serialize;
 use super::UsageError;
 use crate::capture::report::{BuildReport, REPORT_FILE};
 use crate::capture::run::{self, Mode};
-use crate::capture::settings::{Settings, SettingsFile};
+use crate::capture::settings::Settings;
 use crate::host::{os, paths, project};
+use crate::settings_file::SettingsFile;
 use crate::ui::{self, Report};
 
 /// Rebuild the patched ZLUDA into an audited copy of a delivered runtime

@@ -9,7 +9,8 @@ use serde::Serialize;
 use crate::demo;
 use crate::formats::code_object::GpuArch;
 use crate::host::{files, loads, os};
-use crate::pack::driver::Driver;
+#[cfg(sqlite)]
+use crate::pack::compile::driver::Driver;
 use crate::ui::Report;
 
 #[derive(clap::Subcommand)]
@@ -18,6 +19,7 @@ pub enum Child {
     #[command(hide = true)]
     LoadLibraries { files: Vec<Utf8PathBuf> },
     /// For compile-pack: has ZLUDA load the fatbin at a place in a file
+    #[cfg(sqlite)]
     #[command(hide = true)]
     LoadModule {
         library: Utf8PathBuf,
@@ -51,6 +53,7 @@ impl Child {
                         .with_context(|| file.file_name().unwrap_or("").to_string())?;
                 }
             }
+            #[cfg(sqlite)]
             Self::LoadModule { library, file, offset, bytes, trace, stand_in } => {
                 let (mut file, mut fatbin) = (files::open(&file)?, Vec::new());
                 file.seek(SeekFrom::Start(offset))?;

@@ -4,7 +4,6 @@ use anyhow::{Context, Result, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
-use crate::capture::settings::SettingsFile;
 use crate::formats::code_object::GpuArch;
 use crate::formats::digest::FatbinId;
 use crate::formats::fatbin::Damage;
@@ -12,6 +11,7 @@ use crate::formats::switches::Switches;
 use crate::host::project;
 use crate::pack::variants::{self, Wanted};
 use crate::pack::{FailedModule, MadePack, gaps};
+use crate::settings_file::SettingsFile;
 use crate::ui::{self, Report};
 
 /// Have ZLUDA compile a DLL into a pack for each variant, for any GPU
@@ -92,7 +92,7 @@ impl CompilePack {
     pub fn run(self, root: Option<&Utf8Path>) -> Result<Packs> {
         use crate::host::paths;
         use crate::pack::compile::{self, Compiled, Request};
-        use crate::tune::profile_file::launched_kernels;
+        use crate::profiles::file::launched_kernels;
 
         let common = match self.switches {
             Some(given) => Some(given),

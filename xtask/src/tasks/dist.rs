@@ -2,10 +2,10 @@ use anyhow::{Context, Result};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::verify_pack::VerifyFlags;
-use crate::capture::settings::SettingsFile;
 use crate::host::project;
 use crate::release::glibc::Glibc;
 use crate::release::{Release, ReleaseJob};
+use crate::settings_file::SettingsFile;
 use crate::ui::{self, Report};
 
 /// Check a folder that is to be shipped, and write it as a zip with its checksum

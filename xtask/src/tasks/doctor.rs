@@ -153,7 +153,7 @@ fn check_packs(root: Option<&Utf8Path>, problems: &mut Problems) -> Result<Vec<S
         found.push(format!("a pack can be written and replaced in {folder}"));
     }
     #[cfg(sqlite)]
-    found.push(format!("SQLite {}", pack::zluda_cache::sqlite_version()?));
+    found.push(format!("SQLite {}", pack::compile::zluda_cache::sqlite_version()?));
     #[cfg(not(sqlite))]
     ui::warn(
         "this build has no SQLite; for make-pack and compile-pack, build with `--features make-pack`",

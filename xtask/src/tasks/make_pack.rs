@@ -60,12 +60,12 @@ impl MakePack {
     #[cfg(sqlite)]
     pub fn run(self) -> Result<Made> {
         use crate::pack::MANIFEST;
+        use crate::pack::compile::make::Maker;
+        use crate::pack::compile::selection::{self, Selection};
+        use crate::pack::compile::zluda_cache::Cache;
         use crate::pack::dll::Dll;
         use crate::pack::gaps::{self, Accepted};
-        use crate::pack::make::Maker;
         use crate::pack::output::Output;
-        use crate::pack::selection::{self, Selection};
-        use crate::pack::zluda_cache::Cache;
 
         let cache = Cache::of_library(&self.cache_db, &self.libcuda)?;
         anyhow::ensure!(

@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use camino::Utf8PathBuf;
 
 use super::tune_report::Tuned;
-use crate::tune::command::UserCommand;
 use crate::tune::job::TuningJob;
-use crate::tune::report_file::ReportFile;
+use crate::tune::measuring::command::UserCommand;
+use crate::tune::outputs::report_file::ReportFile;
 
 /// Choose each module's variant from profiles, or from runs of your benchmark
 #[derive(clap::Args)]

@@ -5,11 +5,11 @@ use serde::Serialize;
 
 use crate::formats::code_object::GpuArch;
 use crate::pack::collection::ModuleId;
-use crate::tune::decision::{ModuleDecision, Reason};
+use crate::tune::deciding::decision::{ModuleDecision, Reason};
 use crate::tune::job::{Tuning, TuningJob};
-use crate::tune::measurements::LeftOut;
-use crate::tune::record::FaultKind;
-use crate::tune::trials::WorkloadResult;
+use crate::tune::measuring::measurements::LeftOut;
+use crate::tune::outputs::record::FaultKind;
+use crate::tune::outputs::trials::WorkloadResult;
 use crate::ui::{self, Report, WIDTH};
 
 const MOST_ROWS: usize = 20;

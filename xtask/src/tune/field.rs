@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::evidence::Contest;
+use super::fitting::evidence::Contest;
 use crate::formats::code_object::GpuArch;
 use crate::formats::digest::Sha256;
 use crate::host::files::Scratch;

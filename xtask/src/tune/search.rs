@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 
-use super::choices_file::ChoicesFile;
-use super::confirmation::{self, Confirmation, Verdict};
-use super::decision::{self, Bar, Decision};
-use super::evidence::{MOST_RUNS, Run};
-use super::record::FaultKind;
-use super::schedule::Schedule;
-use super::session::Session;
-use super::trials::{self, Trials};
-use super::validation::Checks;
+use super::deciding::confirmation::{self, Confirmation, Verdict};
+use super::deciding::decision::{self, Bar, Decision};
+use super::failures::session::Session;
+use super::failures::validation::Checks;
+use super::fitting::evidence::{MOST_RUNS, Run};
+use super::measuring::schedule::Schedule;
+use super::outputs::choices_file::ChoicesFile;
+use super::outputs::record::FaultKind;
+use super::outputs::trials::{self, Trials};
 use crate::formats::digest::Sha256;
 use crate::pack::choices::Choices;
 use crate::ui::{self, Progress};

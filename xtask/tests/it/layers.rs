@@ -77,13 +77,16 @@ fn imports_run_one_way() {
     let allowed = |layer: &str| match layer {
         "formats" | "ui" | "random" => "",
         "host" => "formats ui",
+        "settings_file" => "host",
+        "profiles" => "formats host ui random",
         "pack" | "patches" | "cmodule" => "formats host ui",
-        "capture" => "formats host ui patches",
-        "tune" | "demo" => "formats host ui pack random",
+        "capture" => "formats host ui settings_file patches",
+        "tune" => "formats host ui random profiles pack",
+        "demo" => "formats host ui random pack",
         "release" => "formats host ui capture pack",
         "fuzz" => "formats pack",
         "tasks" | "lib" | "main" => {
-            "formats host ui pack patches cmodule capture tune release demo"
+            "formats host ui settings_file profiles pack patches cmodule capture tune release demo"
         }
         other => panic!("give `{other}` its place in docs/architecture.md, and here"),
     };

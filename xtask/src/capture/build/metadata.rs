@@ -8,9 +8,10 @@ use serde::Deserialize;
 use xshell::cmd;
 
 use crate::capture::environment::Environment;
-use crate::capture::settings::{Artifact, Settings};
+use crate::capture::settings::Settings;
 use crate::host::problems::Problems;
 use crate::host::{paths, process};
+use crate::settings_file::Artifact;
 use crate::ui;
 
 /// The package whose library is captured.

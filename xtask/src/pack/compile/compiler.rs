@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 use super::attempt::{Attempt, Launcher};
 use super::contents::{Contents, Digests};
 use super::store::{self, Store};
+use super::zluda_cache::{Cache, Object, Variant};
 use crate::formats::code_object::GpuArch;
 use crate::formats::digest::{FatbinId, Sha256};
 use crate::formats::manifest;
 use crate::formats::switches::{FP8_NATIVE, Switches};
 use crate::host::{env, files, os, paths, stage};
 use crate::pack::dll::HashedFatbin;
-use crate::pack::zluda_cache::{Cache, Object, Variant};
 use crate::ui;
 
 const RECEIPT: &str = "receipt.json";

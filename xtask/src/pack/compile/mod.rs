@@ -6,9 +6,13 @@
 mod attempt;
 mod compiler;
 mod contents;
+pub mod driver;
+pub mod make;
 mod queue;
+pub mod selection;
 pub mod stand_in;
 mod store;
+pub mod zluda_cache;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
@@ -22,10 +26,10 @@ use self::contents::Contents;
 use self::queue::Job;
 use self::stand_in::Needs;
 use self::store::Store;
+use super::compile::make::{Maker, Ready};
 use super::dll::{Dll, HashedFatbin};
 use super::gaps::{self, Accepted};
 use super::kernel_index::KernelIndex;
-use super::make::{Maker, Ready};
 use super::output::Output;
 use super::{DEFAULT, FailedModule, MANIFEST, MadePack};
 use crate::formats::code_object::GpuArch;

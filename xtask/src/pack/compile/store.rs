@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 
+use super::zluda_cache::Cache;
 use crate::formats::code_object::GpuArch;
 use crate::formats::digest::{FatbinId, Sha256, is_hex};
 use crate::host::stage::Stage;
 use crate::host::{files, stamp};
 use crate::pack::output::OldObject;
-use crate::pack::zluda_cache::Cache;
 
 const MOST_BUILDS: usize = 3;
 const MOST_SETS: usize = 32;

@@ -6,10 +6,10 @@
 
 use std::collections::BTreeSet;
 
-use super::decision::Bar;
-use super::evidence::{self, Contest, Evidence};
 use crate::formats::digest::Sha256;
 use crate::pack::choices::Choices;
+use crate::tune::deciding::decision::Bar;
+use crate::tune::fitting::evidence::{self, Contest, Evidence};
 
 /// The share of a workload's time that must be at stake for a further run, in the first two thirds
 /// of the budget and in the last.

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
-use super::estimate::{Estimate, mean};
 use super::model::{Doubt, Fit, Observation, Variances};
 use crate::formats::digest::Sha256;
 use crate::pack::collection::{Collection, ModuleId};
 use crate::pack::kernel_index::KernelIndex;
+use crate::profiles::estimate::{Estimate, mean};
 
 /// Of a workload, the latest this many runs count. Fitting takes their number cubed.
 pub const MOST_RUNS: usize = 150;

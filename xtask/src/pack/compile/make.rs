@@ -7,15 +7,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::dll::{Dll, HashedFatbin};
-use super::gaps::{self, Accepted};
-use super::output::{IsAtHand, Output, StagedPack};
 use super::zluda_cache::{Cache, Object, Variant};
-use super::{MISSING, MODULES, MadePack};
 use crate::formats::digest::{FatbinId, Sha256};
 use crate::formats::fatbin::Damage;
 use crate::formats::manifest::{self, Entry, HeaderLine, KernelId, Lost, Manifest, Module};
 use crate::host::interrupt;
+use crate::pack::dll::{Dll, HashedFatbin};
+use crate::pack::gaps::{self, Accepted};
+use crate::pack::output::{IsAtHand, Output, StagedPack};
+use crate::pack::{MISSING, MODULES, MadePack};
 use crate::ui;
 
 /// Gives a fatbin's object, if it has one.

@@ -8,11 +8,11 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::bench::{self, Role};
-use super::profile_file::Profile;
 use super::session::Session;
 use crate::pack::choices::Choices;
 use crate::pack::collection::ModuleId;
+use crate::profiles::file::Profile;
+use crate::tune::measuring::bench::{self, Role};
 use crate::ui;
 
 #[derive(Default, Serialize)]

@@ -14,15 +14,15 @@ use camino::{Utf8Path, Utf8PathBuf};
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use serde_json::{Map, Value};
 
-use super::LARGEST_OBJECT;
-use super::dll::HashedFatbin;
-use super::output::OldObject;
 use crate::formats::code_object::{self, GpuArch};
 use crate::formats::digest::Sha256;
 use crate::formats::fatbin::Ptx;
 use crate::formats::manifest;
 use crate::formats::switches::{Switches, split_zluda_version};
 use crate::host::files;
+use crate::pack::LARGEST_OBJECT;
+use crate::pack::dll::HashedFatbin;
+use crate::pack::output::OldObject;
 use crate::ui;
 
 type RowId = i64;

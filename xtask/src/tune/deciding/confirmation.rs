@@ -6,10 +6,10 @@ use std::{fmt, slice};
 
 use serde::Serialize;
 
-use super::evidence::{self, Contest, Evidence, Gain, Ratio, Run};
-use super::model::Doubt;
 use crate::formats::digest::Sha256;
 use crate::pack::collection::ModuleId;
+use crate::tune::fitting::evidence::{self, Contest, Evidence, Gain, Ratio, Run};
+use crate::tune::fitting::model::Doubt;
 
 /// A benchmark has changed if modules with this share of its time have come or gone.
 const NOTABLE_SHARE: f64 = 0.02;

@@ -9,7 +9,6 @@ use camino::{Utf8Path, Utf8PathBuf};
 use xshell::{Shell, cmd};
 
 use super::command::UserCommand;
-use super::field::Field;
 use super::logs::Logs;
 use crate::formats::manifest::Header;
 use crate::formats::switches::{FP8_NATIVE, Switches};
@@ -19,6 +18,7 @@ use crate::host::{env, os, paths};
 use crate::pack::choices::Choices;
 use crate::pack::collection::Collection;
 use crate::pack::merge::Mode;
+use crate::tune::field::Field;
 use crate::ui;
 
 pub struct Bench<'a> {

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use camino::Utf8PathBuf;
 use serde::Serialize;
 
-use super::estimate::mean;
-use super::evidence::{self, Contest, Evidence, Gain, Run};
-use super::model::ASSUMED;
-use super::record::{Fault, FaultKind};
 use crate::formats::digest::Sha256;
 use crate::formats::kernel_name;
 use crate::pack::collection::ModuleId;
+use crate::profiles::estimate::mean;
+use crate::tune::fitting::evidence::{self, Contest, Evidence, Gain, Run};
+use crate::tune::fitting::model::ASSUMED;
+use crate::tune::outputs::record::{Fault, FaultKind};
 use crate::ui;
 
 #[derive(Serialize)]
@@ -271,9 +271,9 @@ fn summarise(variant: usize, contests: &[Contest], workloads: &[Evidence<'_>]) -
 mod tests {
     use super::*;
     use crate::formats::digest::Fnv;
+    use crate::profiles::estimate::Launches;
     use crate::random::Random;
-    use crate::tune::estimate::Launches;
-    use crate::tune::evidence::KernelTime;
+    use crate::tune::fitting::evidence::KernelTime;
 
     /// The share of 1,000 simulated modules that switch, from whole runs of the base and three variants.
     fn switched_share((controls, runs, drift): (u8, usize, f64), gain: f64) -> f64 {

@@ -4,12 +4,12 @@ use anyhow::{Result, ensure};
 use camino::Utf8PathBuf;
 use serde::Serialize;
 
-use super::bench::{self, Role};
-use super::confirmation::Confirmation;
 use super::record::{Event, Fault, FaultKind};
-use super::session::{Session, Workload};
-use super::validation::Validation;
 use crate::pack::collection::ModuleId;
+use crate::tune::deciding::confirmation::Confirmation;
+use crate::tune::failures::session::{Session, Workload};
+use crate::tune::failures::validation::Validation;
+use crate::tune::measuring::bench::{self, Role};
 use crate::ui;
 
 #[derive(Default, Serialize)]

@@ -10,11 +10,11 @@ use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{MOST_RUNS, Run};
 use crate::formats::digest::Sha256;
 use crate::formats::text;
 use crate::host::lock::Lock;
 use crate::host::{files, paths, stage};
+use crate::tune::fitting::evidence::{MOST_RUNS, Run};
 use crate::ui;
 
 const FORMAT_VERSION: u32 = 2;

@@ -9,19 +9,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 use camino::Utf8PathBuf;
 
-use super::bench::{self, Bench, Outcome, Role};
-use super::command::{NamedFile, UserCommand};
-use super::evidence::{Contest, Run};
-use super::field::Field;
-use super::measurements::Reader;
-use super::profile_file::Profile;
-use super::record::{Event, FailedCheck, Fault, FaultKind, TuningRecord};
 use super::suspects;
 use crate::formats::digest::Sha256;
 use crate::host::interrupt;
 use crate::host::process::Ending;
 use crate::pack::choices::Choices;
 use crate::pack::collection::Collection;
+use crate::profiles::file::Profile;
+use crate::tune::field::Field;
+use crate::tune::fitting::evidence::{Contest, Run};
+use crate::tune::measuring::bench::{self, Bench, Outcome, Role};
+use crate::tune::measuring::command::{NamedFile, UserCommand};
+use crate::tune::measuring::measurements::Reader;
+use crate::tune::outputs::record::{Event, FailedCheck, Fault, FaultKind, TuningRecord};
 use crate::ui;
 
 /// When so many objects of a variant have crashed and none has run, its others are not tried.

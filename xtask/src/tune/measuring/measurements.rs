@@ -7,15 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::estimate::Estimate;
-use super::evidence::{KernelTime, Run};
-use super::field::Field;
-use super::profile_file::{Profile, Timings};
 use crate::formats::manifest::KernelId;
 use crate::formats::{kernel_name, text};
 use crate::pack::collection::{Collection, ModuleId};
 use crate::pack::kernel_index::KernelIndex;
 use crate::pack::kernel_set::main_phase;
+use crate::profiles::estimate::Estimate;
+use crate::profiles::file::{Profile, Timings};
+use crate::tune::field::Field;
+use crate::tune::fitting::evidence::{KernelTime, Run};
 use crate::ui;
 
 /// The kernels in profiles that count for no module.

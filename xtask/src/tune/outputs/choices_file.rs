@@ -10,15 +10,15 @@ use anyhow::{Result, anyhow, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
-use super::decision::{self, Bar, Decision, Reason};
-use super::evidence::Run;
-use super::field::Field;
 use super::record::{Fault, FaultKind};
 use crate::formats;
 use crate::formats::digest::Sha256;
 use crate::host::stage::StagedFile;
 use crate::host::{files, numbered, paths};
 use crate::pack::choices::{self, Choices, LARGEST_FILE};
+use crate::tune::deciding::decision::{self, Bar, Decision, Reason};
+use crate::tune::field::Field;
+use crate::tune::fitting::evidence::Run;
 use crate::ui;
 
 const FORMAT_VERSION: u32 = 1;

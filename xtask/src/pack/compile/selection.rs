@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::{Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::DEFAULT;
-use super::output::Output;
 use super::zluda_cache::{Cache, Variant};
 use crate::formats::code_object::GpuArch;
 use crate::formats::digest::Sha256;
 use crate::formats::manifest;
 use crate::formats::switches::Switches;
+use crate::pack::DEFAULT;
+use crate::pack::output::Output;
 
 pub struct Selection {
     pub arch: Option<GpuArch>,

@@ -9,7 +9,7 @@
 //! noise is what the launches themselves show, and a *scatter* from run to run beyond that. Levels
 //! and drifts come from weighted least squares, and the variances from what is left over.
 
-use super::estimate::{mean, student_t};
+use crate::profiles::estimate::{mean, student_t};
 
 const ITERATIONS: usize = 30;
 /// A run whose leftovers are this many times too large was disturbed, and counts for that much less.
