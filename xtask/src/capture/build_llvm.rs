@@ -42,8 +42,8 @@ pub fn build(settings: &Settings, jobs: u16) -> Result<BuiltLlvm> {
         .llvm
         .as_ref()
         .context("the setting `llvm` is empty\npass --llvm DIR, the folder to build in")?;
-    let (llvm, source) =
-        (paths::resolve(llvm)?, paths::resolve(&settings.source.join("ext/llvm-project/llvm"))?);
+    let llvm = paths::resolve(llvm)?;
+    let source = paths::resolve(&settings.source.join("ext/llvm-project/llvm"))?;
     let environment = Environment::for_cmake(settings)?;
     check(settings, &environment, &source, &llvm)?;
 
@@ -53,8 +53,9 @@ pub fn build(settings: &Settings, jobs: u16) -> Result<BuiltLlvm> {
     check_folder(&source, &llvm)?;
     let origin = Origin::begin(source.parent().unwrap_or(&source), &llvm)?;
     environment.start_wrapper_server(settings)?;
-    let (sh, cmake, log) =
-        (environment.shell()?, environment.program("cmake".into())?, llvm.join(LOG_FILE));
+    let sh = environment.shell()?;
+    let cmake = environment.program("cmake".into())?;
+    let log = llvm.join(LOG_FILE);
     if !is_configured(&llvm) {
         // A configure that failed has left its compiler, and what it learned of that, in the cache.
         if log.exists() && llvm.join("CMakeCache.txt").exists() {
@@ -154,8 +155,10 @@ fn run(environment: &Environment, command: Cmd<'_>, log_path: &Utf8Path) -> Resu
     let mut log = fs_err::OpenOptions::new().create(true).append(true).open(log_path)?;
     let command = environment.for_build(command.env("NINJA_STATUS", "[%f/%t] "));
     writeln!(log, "$ {}", process::display(&command))?;
-    let (progress, mut errors) = (Progress::start("Building", 0), Errors::default());
-    let (mut steps, mut last_percent) = (0, None);
+    let progress = Progress::start("Building", 0);
+    let mut errors = Errors::default();
+    let mut steps = 0;
+    let mut last_percent = None;
     let ending = process::stream(command, Duration::MAX, &mut |_, line| {
         let line = String::from_utf8_lossy(line);
         let shown = environment.secrets.hide(&line);

@@ -89,10 +89,9 @@ impl Environment {
             let usual = if os::IS_WINDOWS { name.to_ascii_uppercase() } else { name.clone() };
             let leaks = REMOVED.contains(&&*usual)
                 || REMOVED_PREFIXES.iter().any(|prefix| usual.starts_with(prefix));
-            if leaks
-                && !environment.set.contains_key(&usual)
-                && !environment.private.contains_key(&usual)
-            {
+            let is_set =
+                environment.set.contains_key(&usual) || environment.private.contains_key(&usual);
+            if leaks && !is_set {
                 environment.removed.insert(name);
             }
         }
@@ -232,7 +231,8 @@ impl Environment {
         if let Some(wrapper) = &settings.wrapper
             && wrapper.file_stem() == Some("sccache")
         {
-            let (sh, wrapper) = (self.shell()?, self.program(wrapper)?);
+            let sh = self.shell()?;
+            let wrapper = self.program(wrapper)?;
             let mut command = self.for_build(cmd!(sh, "{wrapper} --start-server"));
             // It fails if the server runs already. If it fails otherwise, the build says why.
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status()?;

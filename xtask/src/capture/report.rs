@@ -26,7 +26,7 @@ pub const FORMAT_VERSION: u32 = 1;
 pub struct BuildReport {
     pub format_version: u32,
     #[serde(flatten)]
-    pub outcome: Outcome,
+    pub outcome: CaptureResult,
     /// What the library does not have of the source. Only `--as-is` lets there be any.
     pub lacks: Vec<String>,
     pub diagnostic_only: bool,
@@ -66,7 +66,7 @@ pub struct ArtifactReport {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outcome {
+pub struct CaptureResult {
     pub passed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -80,7 +80,7 @@ pub struct Outcome {
     pub files: BTreeMap<String, FileRecord>,
 }
 
-impl Outcome {
+impl CaptureResult {
     pub fn failure(error: anyhow::Error) -> Self {
         Self { error: Some(format!("{error:#}")), ..Self::default() }
     }
@@ -104,9 +104,10 @@ pub struct SourceReport {
 impl SourceReport {
     pub fn new(settings: &Settings, inputs: &Inputs, patches: Option<&Status>) -> Result<Self> {
         let source = &settings.source;
-        let own = inputs.changes.iter().filter(|(file, _)| file.starts_with(source));
-        let changes =
-            BTreeMap::from_iter(own.map(|(file, how)| (name_from(source, file), how.clone())));
+        let in_source = inputs.changes.iter().filter(|(file, _)| file.starts_with(source));
+        let changes = BTreeMap::from_iter(
+            in_source.map(|(file, how)| (name_from(source, file), how.clone())),
+        );
         let is_in_git = source.join(".git").exists();
         let listed = Vec::from_iter(changes.iter().map(|(file, how)| format!("{how} {file}")));
         let hashed = inputs

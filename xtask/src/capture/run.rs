@@ -13,8 +13,8 @@ use super::checks::{self, Checked};
 use super::inputs::bitcode::Bitcode;
 use super::inputs::{Written, differing};
 use super::report::{
-    ArtifactReport, BuildReport, FORMAT_VERSION, FileRecord, Outcome, REPORT_FILE, RUNTIME_FOLDER,
-    SourceReport,
+    ArtifactReport, BuildReport, CaptureResult, FORMAT_VERSION, FileRecord, REPORT_FILE,
+    RUNTIME_FOLDER, SourceReport,
 };
 use super::runtime::layout::Layout;
 use super::runtime::{audit, copy};
@@ -61,14 +61,15 @@ pub fn capture(
     output: Option<&Utf8Path>,
     mode: Mode,
 ) -> Result<(Utf8PathBuf, BuildReport)> {
-    let (started, mut problems) = (Instant::now(), Problems::default());
+    let started = Instant::now();
+    let mut problems = Problems::default();
     let checked = checks::check(settings, &mut problems)?;
     let planned = problems.check(checks::check_output(settings, output)).unwrap_or_default();
     problems.into_result()?;
     let mut capture =
         Capture { settings, checked, output: planned, started, check_time: started.elapsed() };
     if mode == Mode::DryRun {
-        return Ok((capture.output.clone(), capture.report(None, None, Outcome::default())?));
+        return Ok((capture.output.clone(), capture.report(None, None, CaptureResult::default())?));
     }
 
     let parent = capture.output.parent().unwrap_or(&capture.output);
@@ -81,7 +82,7 @@ pub fn capture(
         stage::write_json(&capture.output.join(REPORT_FILE), &ui::WithWarnings::new(report))
     };
     let unfinished = anyhow!("the run has not finished: it is still going, or it was killed");
-    save(&capture.report(None, None, Outcome::failure(unfinished))?)?;
+    save(&capture.report(None, None, CaptureResult::failure(unfinished))?)?;
 
     let report = capture.script(mode)?;
     save(&report).map_err(|unsaved| {
@@ -99,10 +100,11 @@ impl Capture<'_> {
     fn script(&self, mode: Mode) -> Result<BuildReport> {
         let prepared = match self.prepare(mode) {
             Ok(prepared) => prepared,
-            Err(error) => return self.report(None, None, Outcome::failure(error)),
+            Err(error) => return self.report(None, None, CaptureResult::failure(error)),
         };
         let checked = prepared.checked_again.as_ref().unwrap_or(&self.checked);
-        let (settings, log) = (self.settings, self.output.join("cargo.log"));
+        let settings = self.settings;
+        let log = self.output.join("cargo.log");
         let cargo = Cargo {
             settings,
             environment: &checked.environment,
@@ -113,12 +115,12 @@ impl Capture<'_> {
         self.drop_previous_library_if_same();
         let built = match built {
             Ok(built) => built,
-            Err(error) => return self.report(Some(&prepared), None, Outcome::failure(error)),
+            Err(error) => return self.report(Some(&prepared), None, CaptureResult::failure(error)),
         };
         let outcome = self
             .new_files(&cargo, &prepared.layout, &built)
             .and_then(|added| self.publish(&cargo, &prepared, &added));
-        self.report(Some(&prepared), Some(&built), outcome.unwrap_or_else(Outcome::failure))
+        self.report(Some(&prepared), Some(&built), outcome.unwrap_or_else(CaptureResult::failure))
     }
 
     fn prepare(&self, mode: Mode) -> Result<Prepared> {
@@ -183,7 +185,8 @@ impl Capture<'_> {
     }
 
     fn drop_previous_library_if_same(&self) {
-        let (saved, current) = (self.previous_library(), self.settings.cargos_library());
+        let saved = self.previous_library();
+        let current = self.settings.cargos_library();
         let Some((before, after)) = Stamp::read(&saved).zip(Stamp::read(&current)) else { return };
         let has_same_bytes = || {
             files::sha256(&saved).is_ok_and(|digest| files::sha256(&current).ok() == Some(digest))
@@ -239,8 +242,9 @@ impl Capture<'_> {
         cargo: &Cargo<'_>,
         prepared: &Prepared,
         added: &BTreeMap<Utf8PathBuf, &Utf8Path>,
-    ) -> Result<Outcome> {
-        let (settings, layout) = (self.settings, &prepared.layout);
+    ) -> Result<CaptureResult> {
+        let settings = self.settings;
+        let layout = &prepared.layout;
         let stage = Stage::begin(&self.output.join(RUNTIME_FOLDER))?;
         let files = copy::copy_runtime(layout, added, stage.folder());
         let mut changes = delivered_changes(settings, layout);
@@ -262,7 +266,7 @@ impl Capture<'_> {
         }
         interrupt::check()?;
         stage.publish()?;
-        Ok(Outcome {
+        Ok(CaptureResult {
             passed: true,
             error: None,
             load_check: Some(load_check),
@@ -282,7 +286,7 @@ impl Capture<'_> {
         &self,
         prepared: Option<&Prepared>,
         built: Option<&Built>,
-        outcome: Outcome,
+        outcome: CaptureResult,
     ) -> Result<BuildReport> {
         let settings = self.settings;
         let checked =

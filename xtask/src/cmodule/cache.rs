@@ -107,8 +107,8 @@ impl Cache {
         Ok(())
     }
 
-    pub fn entry(&self, name: &str, key: &KeyParts) -> Result<Entry> {
-        Ok(Entry {
+    pub fn entry(&self, name: &str, key: &KeyParts) -> Result<CacheEntry> {
+        Ok(CacheEntry {
             name: name.into(),
             folder: self
                 .versioned()
@@ -117,14 +117,14 @@ impl Cache {
     }
 
     /// Every entry. A folder that is not named like one is not ours, and is left out.
-    pub fn entries(&self) -> Result<Vec<Entry>> {
+    pub fn entries(&self) -> Result<Vec<CacheEntry>> {
         let folders =
             if self.versioned().exists() { files::list(&self.versioned())? } else { Vec::new() };
         let entries =
             folders.into_iter().filter(|folder| folder.kind.is_dir()).filter_map(|folder| {
                 let (name, key) = folder.name.split_once('-')?;
                 (key.len() == KEY_DIGITS && digest::is_hex(key))
-                    .then(|| Entry { name: name.into(), folder: folder.path.clone() })
+                    .then(|| CacheEntry { name: name.into(), folder: folder.path.clone() })
             });
         Ok(entries.collect())
     }
@@ -132,7 +132,7 @@ impl Cache {
     /// Says in words how `key` differs from that of the module's latest build.
     pub fn explain_new_key(&self, name: &str, key: &KeyParts) -> String {
         let entries = self.entries().unwrap_or_default();
-        let builds = entries.iter().filter(|entry| entry.name == name).flat_map(Entry::builds);
+        let builds = entries.iter().filter(|entry| entry.name == name).flat_map(CacheEntry::builds);
         let Some(latest) = builds
             .max_by_key(|build| build.last_used)
             .and_then(|build| BuildRecord::read(&build.folder))
@@ -158,12 +158,12 @@ impl Cache {
 }
 
 /// The builds of one module under one key.
-pub struct Entry {
+pub struct CacheEntry {
     pub name: String,
     pub folder: Utf8PathBuf,
 }
 
-impl Entry {
+impl CacheEntry {
     /// The most recently used first.
     pub fn builds(&self) -> Vec<Build> {
         let entries = files::list(&self.folder).unwrap_or_default().into_iter();
@@ -184,7 +184,8 @@ impl Entry {
 
     /// Looks for a build whose inputs still hold. This takes no lock, and works in a read-only cache.
     pub fn find(&self, file_name: &str) -> Lookup {
-        let (mut reason, mut damaged) = (None, Vec::new());
+        let mut reason = None;
+        let mut damaged = Vec::new();
         for Build { folder: build, .. } in self.builds().into_iter().take(MOST_BUILDS_TRIED) {
             let Some(mut record) = BuildRecord::read(&build) else {
                 damaged.push(build);

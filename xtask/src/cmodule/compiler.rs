@@ -94,8 +94,8 @@ impl Compiler {
     /// The free flags, less the name of a launcher's compiler. Fails unless they are understood.
     pub fn understood_flags(&self, options: &Options) -> Result<Flags> {
         let is_program = |word: &&String| !word.starts_with('-') && programs::find(word).is_some();
-        let own = self.arguments.iter().skip_while(is_program);
-        Flags::read(&Vec::from_iter(own.chain(&options.cflags).map(String::as_str)))
+        let in_command = self.arguments.iter().skip_while(is_program);
+        Flags::read(&Vec::from_iter(in_command.chain(&options.cflags).map(String::as_str)))
     }
 }
 
@@ -176,7 +176,8 @@ impl Compilation<'_> {
     pub fn run(&self, work: &Utf8Path, module: &Utf8Path) -> Result<Compiled> {
         let Self { compiler, options, source, python } = *self;
         let Compiler { program, arguments, .. } = compiler;
-        let (file, depfile) = (source.place(work)?, work.join("module.d"));
+        let file = source.place(work)?;
+        let depfile = work.join("module.d");
         let standard = (source.language == Language::Cxx).then_some("-std=c++17");
         let pic = python.library.is_none().then_some("-fPIC");
         let link_flags = link_flags(options, python)?;
@@ -187,7 +188,8 @@ impl Compilation<'_> {
         // This fixes `__DATE__` and `__TIME__`, so that the same inputs give the same bytes.
         sh.set_var("SOURCE_DATE_EPOCH", env::var("SOURCE_DATE_EPOCH").unwrap_or("0".into()));
         let as_triton = || {
-            let (link_flags, preprocessor_flags) = (&link_flags, &preprocessor_flags);
+            let link_flags = &link_flags;
+            let preprocessor_flags = &preprocessor_flags;
             cmd!(
                 sh,
                 "{program} {arguments...} {file} -O3 {standard...} -shared {pic...} -Wno-psabi -o {module}
@@ -199,9 +201,9 @@ impl Compilation<'_> {
         let mut output = process::output(as_triton().args(listing).args(hide_copy), BUILD_LIMIT)?;
         let is_ours =
             |word: &str| ["-MD", "-MT", "-MF", "--trace", "-ffile-prefix-map"].contains(&word);
-        if !output.ending.succeeded()
-            && output.stderr.split(|c: char| !c.is_alphanumeric() && c != '-').any(is_ours)
-        {
+        let names_our_flags =
+            output.stderr.split(|c: char| !c.is_alphanumeric() && c != '-').any(is_ours);
+        if !output.ending.succeeded() && names_our_flags {
             // A small compiler such as tcc refuses them. It still builds, but nothing is cached.
             output = process::output(as_triton(), BUILD_LIMIT)?;
             let _ = std::fs::remove_file(&depfile);

@@ -39,7 +39,8 @@ pub fn triton_keys(
     sources: &[Source],
     options: &Options,
 ) -> Result<Vec<Vec<String>>> {
-    let (sh, scratch) = (Shell::new()?, Scratch::new()?);
+    let sh = Shell::new()?;
+    let scratch = Scratch::new()?;
     let mut requests = Vec::new();
     for (number, source) in sources.iter().enumerate() {
         let extension = if source.language == Language::Cxx { "cpp" } else { "c" };
@@ -51,7 +52,8 @@ pub fn triton_keys(
     let lists = json!({ "library_dirs": library_dirs, "include_dirs": include_dirs, "libraries": libraries, "ccflags": cflags });
     let question = json!({ "requests": requests, "lists": lists }).to_string();
 
-    let (executable, script) = (&python.executable, include_str!("scripts/triton_keys.py"));
+    let executable = &python.executable;
+    let script = include_str!("scripts/triton_keys.py");
     // It must answer as it would without our hook, and leave the user's own cache alone.
     let hooks =
         ["XTASK_TRITON", "XTASK_TRITON_RECORD", "XTASK_TRITON_REPLAY", "TRITON_CACHE_MANAGER"];

@@ -131,8 +131,9 @@ impl Flags {
 
 impl Grammar {
     fn has_plain(&self, word: &str) -> bool {
-        let fits =
-            |form: &str| form.strip_suffix('*').map_or(form == word, |own| word.starts_with(own));
+        let fits = |form: &str| {
+            form.strip_suffix('*').map_or(form == word, |start| word.starts_with(start))
+        };
         self.plain.split_whitespace().any(fits)
     }
 

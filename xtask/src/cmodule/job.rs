@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
-use super::cache::{BuildRecord, Cache, Entry, KeyParts, Lookup};
+use super::cache::{BuildRecord, Cache, CacheEntry, KeyParts, Lookup};
 use super::check::Check;
 use super::compiler::{self, Compilation, Compiled, Compiler};
 use super::flags::Flags;
@@ -65,7 +65,7 @@ struct ModulePlan<'a> {
     source: &'a Source,
     tool: Tool,
     key: KeyParts,
-    entry: Entry,
+    entry: CacheEntry,
     /// Or why they keep any build from being reused.
     flags: Result<Flags>,
 }
@@ -138,13 +138,14 @@ impl ModuleJob {
         format!("{}{}", source.name, self.python.suffix)
     }
 
-    fn begin(&self, entry: &Entry) -> Result<Stage> {
+    fn begin(&self, entry: &CacheEntry) -> Result<Stage> {
         entry.begin().map_err(|error| {
             // An interrupt, or a file system without locks, has words of its own.
             if !error.is::<std::io::Error>() {
                 return error;
             }
-            let (name, cache) = (&entry.name, &self.cache.folder);
+            let name = &entry.name;
+let cache = &self.cache.folder;
             anyhow!("`{name}` has to be built, but the cache `{cache}` cannot be written\n{error:#}\nname a folder that you can write to with --cache-dir or, from Python, XTASK_MODULE_CACHE")
         })
     }
@@ -155,7 +156,8 @@ impl ModuleJob {
         build: &Utf8Path,
         mut record: BuildRecord,
     ) -> Result<Module> {
-        let (source, path) = (plan.source, build.join(self.file_name(plan.source)));
+        let source = plan.source;
+        let path = build.join(self.file_name(plan.source));
         // It may have been built with a lesser check.
         if !record.load_checked {
             self.check.apply(source, &path, &self.python)?;
@@ -172,7 +174,8 @@ impl ModuleJob {
         let (Tool::Compiler(compiler), true) = (&plan.tool, self.lists_files) else {
             return Ok(None);
         };
-        let (options, python) = (&self.options, &self.python);
+        let options = &self.options;
+        let python = &self.python;
         let compilation = Compilation { compiler, options, source: plan.source, python };
         project_files::among(inputs, &compilation).map(Some)
     }
@@ -209,7 +212,8 @@ impl ModuleJob {
             let name = &source.name;
             ui::warn(format_args!("`{name}` is not cached, and will be built again: {why:#}"));
         }
-        let inputs = plan.flags.as_ref().ok().and(traced.ok());
+        let are_flags_understood = plan.flags.is_ok();
+        let inputs = if are_flags_understood { traced.ok() } else { None };
         fs_err::remove_dir_all(&work)?;
         let was_imported = matches!(self.check, Check::Import(_));
         Ok((BuildRecord::new(plan.key.clone(), built.sha256, was_imported, inputs), files))

@@ -59,7 +59,8 @@ impl Python {
             "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv[1]); ",
             "print(); print(_interpreter())"
         );
-        let (sh, package) = (Shell::new()?, include_str!("../../python/xtask_modules.py"));
+        let sh = Shell::new()?;
+        let package = include_str!("../../python/xtask_modules.py");
         let output =
             process::output(cmd!(sh, "{launcher} -S -c {script} {package}"), process::SHORT)?;
         Self::from_facts(output.stdout.lines().last().unwrap_or("")).ok().with_context(|| {
@@ -97,7 +98,8 @@ impl Python {
     /// Imports the module in a child process, where a crash or a hang does no harm.
     pub fn check_import(&self, name: &str, module: &Utf8Path, limit: Duration) -> Result<()> {
         let sh = Shell::new()?;
-        let (python, script) = (&self.executable, include_str!("scripts/load.py"));
+        let python = &self.executable;
+        let script = include_str!("scripts/load.py");
         let import = |options: &[&str]| {
             process::output(cmd!(sh, "{python} {options...} -c {script} {name} {module}"), limit)
         };

@@ -207,7 +207,8 @@ fn next_clock_tick(work: &Utf8Path) -> Result<i64> {
         fs_err::write(&marker, "tick")?;
         Ok(Stamp::of(&fs_err::metadata(&marker)?).changed)
     };
-    let (first, started) = (read_clock()?, Instant::now());
+    let first = read_clock()?;
+    let started = Instant::now();
     loop {
         let now = read_clock()?;
         if now != first || started.elapsed() > Duration::from_millis(20) {

@@ -36,7 +36,8 @@ impl SearchPaths {
         let sh = Shell::new()?;
         sh.set_var("LC_ALL", "C");
         let Compiler { program, arguments, .. } = compiler;
-        let (flags, language) = (&flags, source.language.name());
+        let flags = &flags;
+        let language = source.language.name();
         let verbose =
             cmd!(sh, "{program} {arguments...} {flags...} -w -E -v -x {language} {empty}");
         let search_dirs = cmd!(sh, "{program} {arguments...} {flags...} -w -print-search-dirs");

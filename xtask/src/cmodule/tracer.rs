@@ -174,7 +174,7 @@ impl Tracer<'_> {
                     let is_in_order = at < search.libraries.len();
                     if self.recorder.look_at(&path)? && (is_in_order || named.contains(name)) {
                         let was_traced =
-                            linked.iter().any(|own| own.file_name() == path.file_name());
+                            linked.iter().any(|library| library.file_name() == path.file_name());
                         self.add_library(&path, was_traced)?;
                         is_found |= is_in_order && linked.contains(&path);
                     }
@@ -189,7 +189,8 @@ impl Tracer<'_> {
 
     /// The compiler, and the assembler and linker that it starts.
     pub fn programs(&mut self, started_directly: &[Utf8PathBuf]) -> Result<()> {
-        let (search, flags) = (self.search, &self.flags.words);
+        let search = self.search;
+        let flags = &self.flags.words;
         let linkers =
             flags.iter().filter_map(|flag| Some(format!("ld.{}", flag.strip_prefix("-fuse-ld=")?)));
         let mut programs: Vec<Utf8PathBuf> =

@@ -39,7 +39,8 @@ pub fn compile(library: &Utf8Path, fatbin: &Utf8Path, target: GpuArch, clock: u3
         Switches(names.filter_map(|name| Some((name.clone(), env::var(&name)?))).collect());
     let folder = env::var("ZLUDA_CACHE_DIR").context("ZLUDA_CACHE_DIR is not set")?;
     let database = open(&Utf8Path::new(&folder).join("zluda2.db"))?;
-    let (fatbin, variant) = (files::read(fatbin, files::MIB)?, switches.variant_name(&switches));
+    let fatbin = files::read(fatbin, files::MIB)?;
+    let variant = switches.variant_name(&switches);
     ensure!(
         add_rows(&database, library, &fatbin, &variant, Some(&Asked { switches, target, clock }))?
             > 0,
@@ -70,7 +71,8 @@ fn add_rows(
         .context("a sample is damaged")?;
     let (_, own_switches) = split_zluda_version(pack.header.zluda.as_deref().unwrap_or(""));
     let mut switches = own_switches.to_string();
-    let (mut attributes, mut target) = (pack.header.attributes.clone(), &pack.header.arch);
+    let mut attributes = pack.header.attributes.clone();
+    let mut target = &pack.header.arch;
     if let Some(asked) = asked {
         (switches, target) = (asked.switches.clone().compared().to_string(), &asked.target);
         attributes.insert("clock_rate".into(), asked.clock.into());
@@ -78,7 +80,8 @@ fn add_rows(
     }
     let version = format!("standin+{}+{switches}", zluda_cache::fingerprint(library)?);
     let attributes = serde_json::to_string(&attributes)?;
-    let (mut file, mut added) = (Cursor::new(file), 0);
+    let mut file = Cursor::new(file);
+    let mut added = 0;
     for fatbin in fatbin::find(&mut file)?.fatbins {
         let module = pack.module(fatbin.identity(&mut file)?.fnv);
         let (Some(module), Some(ptx)) = (module, fatbin.ptx.last()) else { continue };

@@ -24,7 +24,7 @@ pub const SWITCHES: &str = "D4R_ZLUDA_IGNORE_DENORMAL=1,D4R_ZLUDA_IMPLICIT_MAX_B
 fn sample(name: &str) -> Result<&'static [u8]> {
     SAMPLES
         .iter()
-        .find(|(own, _)| *own == name)
+        .find(|(path, _)| *path == name)
         .map(|(_, bytes)| *bytes)
         .with_context(|| format!("there is no sample {name}"))
 }
@@ -82,7 +82,8 @@ pub fn deliver_runtime(folder: &Utf8Path) -> Result<()> {
 
 fn build_library(sh: &Shell, source: &str, library: &str) -> Result<()> {
     // rustc leaves other files beside its output.
-    let (host, scratch) = (env!("XTASK_HOST"), Scratch::new()?);
+    let host = env!("XTASK_HOST");
+    let scratch = Scratch::new()?;
     let built = scratch.path.join(LIBRARY);
     process::read(cmd!(
         sh,

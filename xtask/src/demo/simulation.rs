@@ -46,11 +46,13 @@ pub fn write_profiles(folder: &Utf8Path) -> Result<()> {
 pub fn write_sets(folder: &Utf8Path) -> Result<()> {
     for variant in VARIANTS {
         let pack = Collection::open(&folder.join("packs").join(variant))?;
-        let (set, index) = (folder.join("sets").join(variant), KernelIndex::of(&pack)?);
+        let set = folder.join("sets").join(variant);
+        let index = KernelIndex::of(&pack)?;
         fs_err::create_dir_all(&set)?;
         let mut list = String::from("# Each kernel, with the hash of the PTX that it replaces.\n");
         for kernel in ["blur", "gather", "mix"].into_iter().flat_map(|name| index.find(name)) {
-            let (id, name) = (&kernel.module, &kernel.symbol);
+            let id = &kernel.module;
+            let name = &kernel.symbol;
             fs_err::copy(&pack.objects[id].path, set.join(format!("{name}{EXTENSION}")))?;
             if let (Some(manifest), ModuleId::Fatbin(id)) = (pack.manifest(), id) {
                 writeln!(list, "{name} {}", manifest.module(*id).context("no module")?.ptx.fnv)?;
@@ -69,7 +71,7 @@ pub fn benchmark() -> Result<String> {
     let ran = Collection::open(folder.as_ref())?;
     let index = KernelIndex::of(&ran)?;
     let variant_of = |kernel: &str| {
-        let name = index.find(kernel).first().and_then(|own| variant_name(&ran, &own.module));
+        let name = index.find(kernel).first().and_then(|found| variant_name(&ran, &found.module));
         VARIANTS.iter().position(|variant| Some(*variant) == name.as_deref()).unwrap_or(0)
     };
     let start = match ran.is_set() {

@@ -188,7 +188,8 @@ fn header<'a>(data: impl ReadRef<'a>) -> Result<&'a Elf> {
 }
 
 fn metadata<'a>(data: impl ReadRef<'a>) -> Result<Vec<Metadata>> {
-    let (mut parts, mut note_bytes) = (Vec::new(), 0_u64);
+    let mut parts = Vec::new();
+    let mut note_bytes = 0_u64;
     for section in header(data)?.section_headers(LittleEndian, data)? {
         if section.sh_type(LittleEndian) == elf::SHT_NOTE {
             note_bytes = note_bytes.saturating_add(section.sh_size(LittleEndian));
@@ -263,7 +264,7 @@ pub fn check_loads<'a>(data: impl ReadRef<'a>) -> Result<()> {
 
 /// The GPU on which the most of these run.
 pub fn commonest_target(targets: &[GpuArch]) -> Option<GpuArch> {
-    let running_on = |gpu: &&GpuArch| targets.iter().filter(|own| own.runs_on(gpu)).count();
+    let running_on = |gpu: &&GpuArch| targets.iter().filter(|target| target.runs_on(gpu)).count();
     BTreeSet::from_iter(targets).into_iter().max_by_key(running_on).cloned()
 }
 

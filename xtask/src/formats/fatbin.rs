@@ -54,7 +54,7 @@ pub struct Damage {
 }
 
 #[derive(Default)]
-pub struct Found {
+pub struct FatbinScan {
     pub fatbins: Vec<Fatbin>,
     pub damaged: Vec<Damage>,
 }
@@ -63,12 +63,13 @@ pub trait Source: Read + Seek {}
 impl<T: Read + Seek> Source for T {}
 
 /// Finds every container. What lies inside a sound one is not searched.
-pub fn find(file: &mut dyn Source) -> Result<Found> {
+pub fn find(file: &mut dyn Source) -> Result<FatbinScan> {
     let length = file.seek(SeekFrom::End(0))?;
     let finder = memchr::memmem::Finder::new(&SIGNATURE);
-    let mut found = Found::default();
+    let mut found = FatbinScan::default();
     let mut buffer = vec![0; CHUNK];
-    let (mut position, mut window_size) = (0, CHUNK);
+    let mut position = 0;
+    let mut window_size = CHUNK;
     while length - position >= SIGNATURE.len() as u64 {
         let window = &mut buffer[..(length - position).min(window_size as u64) as usize];
         read_at(file, position, window)?;
@@ -130,7 +131,9 @@ fn read_container(file: &mut dyn Source, offset: u64, file_length: u64) -> Resul
         let mut header = [0; ENTRY_HEADER as usize];
         read_at(file, position, &mut header)?;
         let field = |at: usize, width: usize| little_endian(&header[at..at + width]);
-        let (header_bytes, payload_bytes, flags) = (field(4, 4), field(8, 8), field(40, 8));
+        let header_bytes = field(4, 4);
+        let payload_bytes = field(8, 8);
+        let flags = field(40, 8);
         ensure!(
             header_bytes >= ENTRY_HEADER && payload_bytes > 0,
             "entry {index} has a size of zero, or too small a header"

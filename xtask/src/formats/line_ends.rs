@@ -11,7 +11,8 @@ pub fn is_all_crlf(bytes: &[u8]) -> bool {
 }
 
 pub fn to_lf(bytes: &[u8]) -> Vec<u8> {
-    let (mut replaced, mut start) = (Vec::with_capacity(bytes.len()), 0);
+    let mut replaced = Vec::with_capacity(bytes.len());
+    let mut start = 0;
     for at in memchr::memmem::find_iter(bytes, b"\r\n") {
         replaced.extend_from_slice(&bytes[start..at]);
         start = at + 1;

@@ -92,7 +92,8 @@ impl Outline {
     fn search(&mut self, code: &[u8]) {
         let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$%".contains(byte);
         for at in memmem::find_iter(code, ".entry") {
-            let (before, after) = (&code[..at], &code[at + ".entry".len()..]);
+            let before = &code[..at];
+            let after = &code[at + ".entry".len()..];
             // Another module defines an `.extern` one.
             if before.trim_ascii_end().ends_with(b".extern")
                 || !after.first().is_some_and(u8::is_ascii_whitespace)

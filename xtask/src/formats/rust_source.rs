@@ -132,7 +132,8 @@ fn split_arms(mut rest: &[TokenTree]) -> Option<Vec<(&[TokenTree], &[TokenTree])
     while !rest.is_empty() {
         let arrow =
             rest.windows(2).position(|pair| is_mark(&pair[0], '=') && is_mark(&pair[1], '>'))?;
-        let (pattern, after) = (&rest[..arrow], &rest[arrow + 2..]);
+        let pattern = &rest[..arrow];
+        let after = &rest[arrow + 2..];
         // A result ends at a comma, or with a block that the next pattern follows.
         let ends_at = |at: &usize| {
             let starts_pattern = matches!(&after[*at], TokenTree::Literal(_))

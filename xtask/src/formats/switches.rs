@@ -45,7 +45,7 @@ impl Switches {
     /// Without the switches that make a variant.
     pub fn without_variant(&self) -> Self {
         let mut rest = self.clone();
-        rest.0.retain(|key, _| VARIANTS.iter().all(|(_, own, _)| own != key));
+        rest.0.retain(|key, _| VARIANTS.iter().all(|(_, switch, _)| switch != key));
         rest
     }
 

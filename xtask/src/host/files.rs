@@ -128,7 +128,9 @@ pub fn list(folder: &Utf8Path) -> Result<Vec<DirEntry>> {
 /// The files in a folder and in its folders, relative to it. Links are followed.
 pub fn list_below(folder: &Utf8Path) -> Result<Vec<Utf8PathBuf>> {
     const MOST_ENTRIES: usize = 100_000;
-    let (mut found, mut folders, mut seen) = (Vec::new(), vec![Utf8PathBuf::new()], 0);
+    let mut found = Vec::new();
+    let mut folders = vec![Utf8PathBuf::new()];
+    let mut seen = 0;
     while let Some(inner) = folders.pop() {
         for entry in list(&folder.join(&inner))? {
             let list = if entry.path.is_dir() { &mut folders } else { &mut found };
@@ -174,7 +176,8 @@ impl Scratch {
 
 /// Copies a file whose digest is not needed, which the system may do without reading it.
 pub fn copy_keeping_mtime(from: &Utf8Path, to: &Utf8Path) -> Result<()> {
-    let (mut source, mut copy) = (open(from)?.into_file(), File::create_new(to)?.into_file());
+    let mut source = open(from)?.into_file();
+    let mut copy = File::create_new(to)?.into_file();
     io::copy(&mut source, &mut copy).with_context(|| format!("cannot copy `{from}` to `{to}`"))?;
     Ok(copy.set_modified(source.metadata()?.modified()?)?)
 }

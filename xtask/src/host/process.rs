@@ -113,7 +113,8 @@ fn supervise(
     interrupt::check()?;
     // Take what is still in the queue and the pipes. A server that has left the tree may hold them
     // open and go on writing, so both the wait and the amount are bounded.
-    let (mut patience, mut room) = (LAST_WAIT, (QUEUED_LINES + 4) * LONGEST_LINE);
+    let mut patience = LAST_WAIT;
+    let mut room = (QUEUED_LINES + 4) * LONGEST_LINE;
     while room > 0 {
         let asked = Instant::now();
         let Ok((stream, line)) = lines.recv_timeout(patience) else { break };

@@ -53,7 +53,8 @@ pub fn loaded_libraries() -> Result<Vec<Utf8PathBuf>> {
         fn GetModuleFileNameW(module: isize, name: *mut u16, size: u32) -> u32;
     }
     const THIS_PROCESS: isize = -1;
-    let (mut modules, mut bytes) = ([0_isize; 4096], 0);
+    let mut modules = [0_isize; 4096];
+    let mut bytes = 0;
     // SAFETY: `modules` has the size that is given, and `bytes` outlives the call.
     let done = unsafe {
         let size = size_of_val(&modules) as u32;

@@ -65,7 +65,8 @@ impl Collection {
         }
         if !kernel_set::is_set(folder) {
             let inner = files::list(folder).unwrap_or_default().into_iter().map(|entry| entry.path);
-            let inner = inner.filter(|own| own.join(MANIFEST).is_file() || kernel_set::is_set(own));
+            let inner =
+                inner.filter(|path| path.join(MANIFEST).is_file() || kernel_set::is_set(path));
             let advice = match ui::some_of(inner.map(ui::quoted)) {
                 none if none.is_empty() => format!(
                     "name the folder that holds {MANIFEST}, or the files NAME.hsaco of one target"
@@ -116,7 +117,8 @@ impl Collection {
         let Some(arch) = code_object::commonest_target(&targets) else {
             bail!("the kernel set `{folder}` holds no NAME.hsaco\nbuild its kernels first");
         };
-        let (place, layout) = (paths::resolve(folder)?, Layout::Set(set));
+        let place = paths::resolve(folder)?;
+        let layout = Layout::Set(set);
         Ok(Self { folder: folder.into(), place, arch, objects, layout })
     }
 

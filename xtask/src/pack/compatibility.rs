@@ -136,7 +136,7 @@ fn header_problems(ours: &Header, theirs: &Header, allowed: &Allowed) -> Vec<Str
     }
     problems.extend(allowed.switch_differences(&ours.switches, &theirs.switches));
     for (key, digest) in &ours.contents {
-        if theirs.contents.get(key).is_some_and(|own| own != digest)
+        if theirs.contents.get(key).is_some_and(|content| content != digest)
             && !allowed.0.contains(&setting(key))
         {
             problems.push(format!(
@@ -195,7 +195,8 @@ pub fn check_module(
 /// The result has the base's list, which must be true of the variant's kernel too.
 fn kernel_problem(base: &KernelSet, variant: &KernelSet, name: &str) -> String {
     if let Some((ours, theirs)) = base.list.as_ref().zip(variant.list.as_ref()) {
-        let is_listed = |hash: &&_| theirs.hashes.get(name).is_some_and(|own| own.contains(*hash));
+        let is_listed =
+            |hash: &&_| theirs.hashes.get(name).is_some_and(|hashes| hashes.contains(*hash));
         let hashes = ours.hashes.get(name).into_iter().flatten();
         let unlisted: Vec<_> = hashes.filter(|hash| !is_listed(hash)).collect();
         if !unlisted.is_empty() {
@@ -214,7 +215,8 @@ fn kernel_problem(base: &KernelSet, variant: &KernelSet, name: &str) -> String {
 }
 
 fn entry_problem(base: &Manifest, variant: &Manifest, id: FatbinId, allowed: &Allowed) -> String {
-    let (ours, theirs) = (&base.entries[&id], &variant.entries[&id]);
+    let ours = &base.entries[&id];
+    let theirs = &variant.entries[&id];
     let remake = "make both packs again from one DLL";
     match (&ours.module, &theirs.module) {
         _ if ours.fatbin != theirs.fatbin => {
@@ -243,7 +245,8 @@ pub fn check_kernels(id: &ModuleId, base: &[Kernel], variant: &[Kernel]) -> Resu
     fn by_name(kernels: &[Kernel]) -> BTreeMap<&str, &Kernel> {
         kernels.iter().map(|kernel| (&*kernel.name, kernel)).collect()
     }
-    let (mut ours, mut theirs) = (by_name(base), by_name(variant));
+    let mut ours = by_name(base);
+    let mut theirs = by_name(variant);
     if let ModuleId::Kernel(name) = id {
         // Each object decides which other phases it needs.
         let is_compared = |kernel: &&str| {

@@ -82,8 +82,11 @@ pub fn of_modules(a: &[ModuleFigures], b: &[ModuleFigures]) -> Vec<ModuleChange>
 fn pair_by_kernels(module: &ModuleFigures, unpaired: &mut Unpaired<'_>) -> ModuleChange {
     let is_same = |other: &ModuleFigures| other.sha256 == module.sha256;
     let partners = module.kernels.iter().filter_map(|kernel| {
-        let namesakes = unpaired.get_mut(&*kernel.name).filter(|own| !own.is_empty())?;
-        Some(namesakes.remove(namesakes.iter().position(|own| is_same(own.0)).unwrap_or(0)))
+        let namesakes = unpaired.get_mut(&*kernel.name).filter(|kernels| !kernels.is_empty())?;
+        Some(
+            namesakes
+                .remove(namesakes.iter().position(|namesake| is_same(namesake.0)).unwrap_or(0)),
+        )
     });
     let (owners, kernels): (Vec<&ModuleFigures>, Vec<KernelFigures>) =
         partners.map(|(owner, kernel)| (owner, kernel.clone())).unzip();
@@ -101,7 +104,9 @@ fn pair_by_kernels(module: &ModuleFigures, unpaired: &mut Unpaired<'_>) -> Modul
 fn change(id: &ModuleId, status: Status, a: &[KernelFigures], b: &[KernelFigures]) -> ModuleChange {
     let mut pairs = BTreeMap::<&str, [Option<&KernelFigures>; 2]>::new();
     for (side, kernels) in [a, b].into_iter().enumerate() {
-        kernels.iter().for_each(|own| pairs.entry(&own.name).or_default()[side] = Some(own));
+        kernels
+            .iter()
+            .for_each(|kernel| pairs.entry(&kernel.name).or_default()[side] = Some(kernel));
     }
     let kernels = pairs.into_iter().map(|(name, [a, b])| KernelChange {
         name: name.into(),
@@ -118,7 +123,8 @@ fn change(id: &ModuleId, status: Status, a: &[KernelFigures], b: &[KernelFigures
 
 /// The names of all else that differs and that the runtime reads.
 pub fn of_the_rest(a: &Collection, b: &Collection) -> Result<Vec<String>> {
-    let (mut ours, mut theirs) = (facts(a)?, facts(b)?);
+    let mut ours = facts(a)?;
+    let mut theirs = facts(b)?;
     if a.is_set() != b.is_set() {
         ours.retain(|name, _| name == "target");
         theirs.retain(|name, _| name == "target");

@@ -47,7 +47,7 @@ impl Dll {
 
     fn read_fatbins(path: &Utf8Path) -> Result<(Vec<HashedFatbin>, Vec<Damage>)> {
         let mut file = files::open(path)?;
-        let fatbin::Found { fatbins, mut damaged } =
+        let fatbin::FatbinScan { fatbins, mut damaged } =
             interrupt::abandoning(move || fatbin::find(&mut file))
                 .with_context(|| format!("`{path}`"))?;
         if fatbins.is_empty() {

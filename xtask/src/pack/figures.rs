@@ -69,7 +69,8 @@ impl KernelFigures {
 }
 
 pub fn inspect(collection: &Collection) -> Result<Vec<ModuleFigures>> {
-    let (arch, modules) = (&collection.arch, Vec::from_iter(&collection.objects));
+    let arch = &collection.arch;
+    let modules = Vec::from_iter(&collection.objects);
     parallel::map_with_progress("Reading", &modules, |&(id, listed)| {
         let object = objects::check(listed.path.clone(), listed.sha256, arch, &Placement::Nowhere)?;
         let functions = object.symbols()?.into_iter().filter(|symbol| symbol.is_function);

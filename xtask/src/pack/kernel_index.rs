@@ -26,7 +26,9 @@ impl KernelIndex<ModuleId> {
     pub fn of(collection: &Collection) -> Result<Self> {
         let kernels = parallel::map(&Vec::from_iter(collection.objects.keys()), |&id| {
             let kernels = collection.kernels(id)?.into_iter();
-            Ok(Vec::from_iter(kernels.map(|own| KernelId { module: id.clone(), symbol: own.name })))
+            Ok(Vec::from_iter(
+                kernels.map(|kernel| KernelId { module: id.clone(), symbol: kernel.name }),
+            ))
         })?;
         Ok(Self::new(kernels.concat()))
     }

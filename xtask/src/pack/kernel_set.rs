@@ -95,7 +95,7 @@ pub fn objects(folder: &Utf8Path) -> Result<BTreeMap<String, Utf8PathBuf>> {
 }
 
 pub fn is_set(folder: &Utf8Path) -> bool {
-    files::is_present(&folder.join(LIST)) || objects(folder).is_ok_and(|own| !own.is_empty())
+    files::is_present(&folder.join(LIST)) || objects(folder).is_ok_and(|found| !found.is_empty())
 }
 
 /// The name of a set's folder in a release: `gfx1201`, or `gfx1201-fp8` for native FP8.

@@ -61,8 +61,8 @@ pub struct MadePack {
 
 impl std::fmt::Display for MadePack {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (modules, missing) =
-            (ui::count(self.modules, "module"), ui::count(self.missing, "fatbin"));
+        let modules = ui::count(self.modules, "module");
+        let missing = ui::count(self.missing, "fatbin");
         write!(f, "{modules}, {} empty, {missing} had no object", self.empty)?;
         if !self.lost.is_empty() {
             write!(f, ", {} lost", ui::count(self.lost.len(), "kernel"))?;
@@ -106,7 +106,8 @@ fn read_manifest(folder: &Utf8Path) -> Result<manifest::Parsed> {
 
 /// Fails at any fault that a merge would not mend.
 fn sound_manifest(folder: &Utf8Path) -> Result<Manifest> {
-    let (parsed, path) = (read_manifest(folder)?, folder.join(MANIFEST));
+    let parsed = read_manifest(folder)?;
+    let path = folder.join(MANIFEST);
     let faults = parsed.findings.iter().filter(|finding| !finding.mendable);
     let faults: Vec<String> = faults.take(20).map(|finding| located(&path, finding)).collect();
     match parsed.manifest {

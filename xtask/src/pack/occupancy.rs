@@ -20,7 +20,9 @@ pub fn occupancy(arch: &GpuArch, kernel: &Kernel) -> Option<u64> {
         _ => return None,
     };
     let units = if kernel.wgp_mode.is_set() { 2 } else { 1 };
-    let (simds, lds, barriers) = (2 * units, 65536 * units, 16 * units);
+    let simds = 2 * units;
+    let lds = 65536 * units;
+    let barriers = 16 * units;
 
     let by_registers = registers / u64::from(kernel.vgprs).max(1).next_multiple_of(step);
     let by_groups = |lanes: u32| {

@@ -31,7 +31,7 @@ impl OldObject {
     pub fn is_in(&self, pack: &Collection) -> bool {
         pack.objects.get(&ModuleId::Fatbin(self.id)).is_some_and(|object| {
             object.sha256 == self.sha256
-                && files::sha256(&object.path).is_ok_and(|own| own == self.sha256)
+                && files::sha256(&object.path).is_ok_and(|digest| digest == self.sha256)
         })
     }
 }
@@ -74,10 +74,9 @@ impl Output {
         for input in inputs {
             output.check_apart(&input.place, &input.folder)?;
             // It may be made of links to files that lie elsewhere.
-            let entries = [&input.folder, &input.folder.join(MODULES)].map(|own| files::list(own));
-            let links = entries.into_iter().flatten().flatten().filter(|own| own.kind.is_symlink());
-            let parts = links.map(|entry| entry.path);
-            for part in parts {
+            let folders = [input.folder.clone(), input.folder.join(MODULES)];
+            let entries = folders.iter().flat_map(|folder| files::list(folder).unwrap_or_default());
+            for part in entries.filter(|entry| entry.kind.is_symlink()).map(|entry| entry.path) {
                 if let Ok(place) = paths::canonical(&part) {
                     output.check_apart(&place, &part)?;
                 }
@@ -213,7 +212,7 @@ impl StagedPack<'_> {
             let folders = inputs.iter().map(|input| &*input.folder).chain([self.folder()]);
             let folders: Vec<&Utf8Path> = folders.collect();
             !digests(place)?.iter().all(|(file, sha256)| {
-                folders.iter().any(|own| files::sha256(&own.join(file)).ok() == Some(*sha256))
+                folders.iter().any(|folder| files::sha256(&folder.join(file)).ok() == Some(*sha256))
                     || (file == RGBA8 && is_merged_from(place, inputs))
             })
         };
@@ -247,14 +246,17 @@ impl StagedPack<'_> {
     }
 
     fn equal_one_aside(&self) -> Result<Option<Utf8PathBuf>> {
-        let ((parent, prefix), earlier) = (self.aside(), digests(&self.output.place)?);
+        let (parent, prefix) = self.aside();
+        let earlier = digests(&self.output.place)?;
         let kept = files::list(parent)?.into_iter().filter(|entry| entry.name.starts_with(&prefix));
-        Ok(kept.map(|entry| entry.path).find(|own| digests(own).is_ok_and(|own| own == earlier)))
+        let is_equal = |aside: &Utf8PathBuf| digests(aside).is_ok_and(|found| found == earlier);
+        Ok(kept.map(|entry| entry.path).find(is_equal))
     }
 
     /// It is copied, since after a move a kill could leave nothing in its place.
     fn copy_aside(&self) -> Result<Utf8PathBuf> {
-        let ((parent, prefix), place) = (self.aside(), &self.output.place);
+        let (parent, prefix) = self.aside();
+        let place = &self.output.place;
         let copy = self.folder().join(".earlier");
         for file in files::list_below(place)? {
             let to = copy.join(&file);
@@ -273,7 +275,8 @@ impl StagedPack<'_> {
         let staying: HashSet<Sha256> =
             new.iter().flat_map(Manifest::modules).map(|(_, module)| module.sha256).collect();
         // The manifest is written last. A file that has changed since may not be what it says.
-        let written = Stamp::read(&self.output.place.join(MANIFEST)).map_or(0, |own| own.changed);
+        let written =
+            Stamp::read(&self.output.place.join(MANIFEST)).map_or(0, |stamp| stamp.changed);
         let mut replaced = Vec::new();
         for (id, module) in old.modules() {
             let file = super::object_path(&self.output.place, module);
@@ -289,8 +292,8 @@ impl StagedPack<'_> {
 }
 
 fn digests(folder: &Utf8Path) -> Result<BTreeMap<Utf8PathBuf, Sha256>> {
-    let digest = |file: Utf8PathBuf| files::sha256(&folder.join(&file)).map(|own| (file, own));
-    files::list_below(folder)?.into_iter().map(digest).collect()
+    let with_digest = |file: Utf8PathBuf| Ok((file.clone(), files::sha256(&folder.join(file))?));
+    files::list_below(folder)?.into_iter().map(with_digest).collect()
 }
 
 /// Whether each row of a set's `d4r-rgba8.txt` is in that of an input, as after a merge.

@@ -22,12 +22,13 @@ impl FromStr for Wanted {
     fn from_str(text: &str) -> Result<Self> {
         let (names, definition) = text.split_once('=').unzip();
         let mut names = Vec::from_iter(names.unwrap_or(text).split(',').map(str::trim));
-        let own =
+        let custom =
             definition.map(|text| own_variant(names.pop().unwrap_or(""), text)).transpose()?;
         let mut wanted = Vec::new();
         for name in names.into_iter().filter(|name| *name != DEFAULT) {
-            let known =
-                Vec::from_iter(VARIANTS.iter().filter(|(own, ..)| name == ALL || name == *own));
+            let known = Vec::from_iter(
+                VARIANTS.iter().filter(|(built_in, ..)| name == ALL || name == *built_in),
+            );
             ensure!(
                 !known.is_empty(),
                 "name one of {}, or `all`, or define it as {name}=KEY=VALUE",
@@ -40,7 +41,7 @@ impl FromStr for Wanted {
                 ));
             }
         }
-        Ok(Self(wanted.into_iter().chain(own).collect()))
+        Ok(Self(wanted.into_iter().chain(custom).collect()))
     }
 }
 
@@ -53,7 +54,7 @@ fn own_variant(name: &str, switches: &str) -> Result<(String, Switches)> {
     );
     let lower = name.to_ascii_lowercase();
     let is_taken = [DEFAULT, ALL, super::MODULES].contains(&&*lower)
-        || VARIANTS.iter().any(|(own, ..)| *own == lower);
+        || VARIANTS.iter().any(|(built_in, ..)| *built_in == lower);
     ensure!(
         !is_taken && !lower.starts_with("gfx"),
         "the name `{name}` has a meaning already; take another"

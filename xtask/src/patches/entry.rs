@@ -11,13 +11,13 @@ use crate::formats::patch::{self, PatchText, diff};
 use crate::host::git::repository::{Commit, DRAFT_COMMITTER};
 
 /// The patch for one commit.
-pub struct Entry<'a> {
+pub struct PatchEntry<'a> {
     pub name: String,
     pub old: Option<&'a Patch>,
     pub text: PatchText,
 }
 
-impl Entry<'_> {
+impl PatchEntry<'_> {
     pub fn file(&self) -> &str {
         self.old.map_or(&self.name, |old| &old.file.name)
     }
@@ -33,8 +33,9 @@ pub fn entries<'p>(
     old: &'p [Patch],
     work: &Stack,
     way_back: &str,
-) -> Result<Vec<Entry<'p>>> {
-    let (mut entries, mut number) = (Vec::<Entry<'_>>::new(), 0);
+) -> Result<Vec<PatchEntry<'p>>> {
+    let mut entries = Vec::<PatchEntry<'_>>::new();
+    let mut number = 0;
     for (below, commit) in work.steps() {
         let words = stack::words(&commit.message);
         ensure!(
@@ -69,7 +70,7 @@ pub fn entries<'p>(
             text.set_words(&words);
         }
         if !text.diff.is_empty() {
-            entries.push(Entry { name, old, text });
+            entries.push(PatchEntry { name, old, text });
         }
     }
     Ok(entries)
@@ -126,7 +127,9 @@ fn diff_between(
     below: &Commit,
     commit: &Commit,
 ) -> Result<Vec<u8>> {
-    let (git, before, after) = (&checkout.git, &below.tree, &commit.tree);
+    let git = &checkout.git;
+    let before = &below.tree;
+    let after = &commit.tree;
     let changes = git.differences(before, after)?;
     for link in changes.iter().filter(|entry| entry.is_submodule && !entry.is_removed) {
         ensure!(

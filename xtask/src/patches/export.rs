@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::checkout::Checkout;
-use super::entry::{self, Entry};
+use super::entry::{self, PatchEntry};
 use super::head;
 use super::series::{self, LARGEST_FILE, LIST_FILE, Patch};
 use super::source::{Source, way_back};
@@ -71,10 +71,12 @@ impl<'a> Draft<'a> {
         last: Option<&Stack>,
         work: &'a Stack,
     ) -> Result<Self> {
-        let (folder, way_back) = (checkout.places.folder(checkout.series)?, way_back(work, last));
+        let folder = checkout.places.folder(checkout.series)?;
+        let way_back = way_back(work, last);
         let entries = entry::entries(checkout, old, work, &way_back)?;
         let (new, mut files) = lay_out(checkout, old, &entries)?;
-        let (old_order, new_order) = (file_names(old), file_names(&new));
+        let old_order = file_names(old);
+        let new_order = file_names(&new);
         let gone = old_order.iter().filter(|name| !new_order.contains(name));
         files.extend(gone.map(|name| (name.to_string(), None)));
         let list = series::read_list(folder)?;
@@ -145,9 +147,10 @@ impl<'a> Draft<'a> {
 fn lay_out(
     checkout: &Checkout<'_>,
     old: &[Patch],
-    entries: &[Entry<'_>],
+    entries: &[PatchEntry<'_>],
 ) -> Result<(Vec<Patch>, Files)> {
-    let (mut new, mut files) = (Vec::<Patch>::new(), Files::new());
+    let mut new = Vec::<Patch>::new();
+    let mut files = Files::new();
     for in_file in entries.chunk_by(|a, b| a.file() == b.file()) {
         let name = in_file[0].file();
         ensure!(

@@ -81,7 +81,8 @@ pub fn ensure_no_orphan(checkout: &Checkout<'_>, kept: &Id) -> Result<()> {
     if !checkout.is_plain()
         && let Some(lost) = find_orphan(git, &["HEAD", BRANCH], kept)?
     {
-        let (folder, lost) = (&git.folder, lost.short());
+        let folder = &git.folder;
+        let lost = lost.short();
         bail!(
             "commit {lost} would be left on no branch\nkeep it with `git branch NAME {lost}` in `{folder}`"
         );

@@ -116,7 +116,8 @@ pub fn status(places: &Places, scope: Scope) -> Result<Status> {
     for source in Source::open_all(places, Access::Read)? {
         let mut misfits = source.misfits.clone();
         if let Some(base) = source.base.as_ref().filter(|base| *base != source.floor()) {
-            let (folder, floor) = (&source.git().folder, source.floor());
+            let folder = &source.git().folder;
+            let floor = source.floor();
             ui::warn(format!("the series is for commit {base}, and `{folder}` is on {floor}"));
             if scope == Scope::SourceAndCleanCheckout && *base != source.wanted.floor {
                 let (_, mut on_base) = source.builder().build(base, &source.patches)?;

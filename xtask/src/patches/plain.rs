@@ -10,7 +10,8 @@ use crate::host::git::repository::{Id, Paths};
 use crate::host::{files, paths, stage, stamp};
 
 pub fn touched_files(checkout: &Checkout<'_>, patches: &[Patch]) -> Result<Paths> {
-    let (git, mut touched) = (&checkout.git, Paths::new());
+    let git = &checkout.git;
+    let mut touched = Paths::new();
     for Patch { text, strip_option, .. } in patches {
         // Git lists the new name of a renamed file, and in reverse its old one.
         for direction in [None, Some("--reverse")] {
@@ -48,7 +49,8 @@ pub fn snapshot(checkout: &Checkout<'_>, touched: &Paths, patches: &[Patch]) -> 
 /// The files that were written after `time`, without those in hidden folders and caches.
 pub fn written_since(checkout: &Checkout<'_>, time: i64) -> Result<Paths> {
     let top = &checkout.git.folder;
-    let (mut found, mut folders) = (Paths::new(), vec![top.clone()]);
+    let mut found = Paths::new();
+    let mut folders = vec![top.clone()];
     while let Some(folder) = folders.pop() {
         for entry in files::list(&folder)? {
             if entry.name.starts_with('.') || files::is_litter(&entry.name) {

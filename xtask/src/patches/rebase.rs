@@ -111,7 +111,9 @@ fn ensure_ready(source: &Source<'_>) -> Result<()> {
 }
 
 fn start(source: &Source<'_>, name: &str, done: &mut Rebased) -> Result<()> {
-    let (git, checkout, floor) = (source.git(), &source.checkout, source.floor());
+    let git = source.git();
+    let checkout = &source.checkout;
+    let floor = source.floor();
     ensure!(
         !checkout.is_plain(),
         "the source has no git commit, so it cannot be moved\nuse a clone as the source"
@@ -144,7 +146,8 @@ fn start(source: &Source<'_>, name: &str, done: &mut Rebased) -> Result<()> {
         head::settle(checkout, by_hand)?;
     }
     let new_start = source.builder().start(&target)?.start.id;
-    let (old_start, top) = (&old.start.id, &old.top().id);
+    let old_start = &old.start.id;
+    let top = &old.top().id;
     let built = (!source.has_users_commits()).then(|| top.0.clone());
     let notes = Notes { from: Some(head::place(git)?), built, stops: Vec::new() };
     let rebase = cmd!(
@@ -206,7 +209,8 @@ fn stack_at(checkout: &Checkout<'_>, name: &str) -> Result<Option<Stack>> {
 
 /// Takes the files as the resolution. Returns the series that is now rebased.
 fn resume(checkout: &Checkout<'_>, done: &mut Rebased) -> Result<Series> {
-    let (git, head) = (&checkout.git, checkout.head.as_ref().context("the source has no commit")?);
+    let git = &checkout.git;
+    let head = checkout.head.as_ref().context("the source has no commit")?;
     let Some(notes) = files::read_json::<Notes>(&checkout.rebase_notes(), files::MIB) else {
         checkout.ensure_idle(None)?;
         head::ensure_no_orphan(checkout, head)?;
@@ -253,7 +257,8 @@ fn ensure_resolved(checkout: &Checkout<'_>, head: &Id, changed: &Paths) -> Resul
 
 /// Runs git's rebase to its end, or fails with the way on.
 fn run(checkout: &Checkout<'_>, rebase: Cmd<'_>, mut notes: Notes) -> Result<Notes> {
-    let (git, places) = (&checkout.git, checkout.places);
+    let git = &checkout.git;
+    let places = checkout.places;
     let answer = git.attempt(rebase)?;
     if answer.ending.succeeded() {
         return Ok(notes);

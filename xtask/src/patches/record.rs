@@ -117,9 +117,10 @@ impl Record {
             git.with_files(disk, &Vec::from_iter(paths.iter().map(|path| (&**path, stored(path)))))
         };
         let mut paths = self.paths();
-        let (before, after) = (tree_with(&paths, 0)?, tree_with(&paths, 1)?);
-        let (from_before, from_after) =
-            (git.distances(&before, disk)?, git.distances(&after, disk)?);
+        let before = tree_with(&paths, 0)?;
+        let after = tree_with(&paths, 1)?;
+        let from_before = git.distances(&before, disk)?;
+        let from_after = git.distances(&after, disk)?;
         let overwritten = git.merge(&git.root_commit(&before)?, &after, disk)?.conflicts;
         paths.retain(|path| {
             from_after.get(path) <= from_before.get(path) || overwritten.contains(path)
@@ -143,7 +144,8 @@ fn is_whole(index: &Index, folder: &Utf8Path) -> bool {
 
 /// Records the files that a stack changes, and those in `also`. With none, there is no record.
 pub fn write(checkout: &Checkout<'_>, stack: &Stack, also: &Paths) -> Result<()> {
-    let (git, folder) = (&checkout.git, folder_for(checkout.places, checkout.series));
+    let git = &checkout.git;
+    let folder = folder_for(checkout.places, checkout.series);
     let paths = also | &git.differing_files(&stack.start.tree, &stack.top().tree)?;
     if paths.is_empty() {
         let _ = std::fs::remove_file(folder.join(INDEX));

@@ -72,7 +72,8 @@ pub fn save(places: &Places, request: &Request) -> Result<Saved> {
     .context(
         "the submodule of that series is empty\nrun `git submodule update --init` in the source",
     )?;
-    let (git, checkout) = (source.git(), &source.checkout);
+    let git = source.git();
+    let checkout = &source.checkout;
     let target = Target::find(source, name)?;
     check(source, &target, request)?;
 
@@ -157,10 +158,12 @@ fn ensure_edits(
 /// The stack that ends in the `edited` tree, with the edits in the target's commit. The new commits do not
 /// count as ours, so `export` takes them after a kill.
 fn fold(source: &Source<'_>, target: &Target, edited: &Id, prose: &str) -> Result<Stack> {
-    let (git, old) = (source.git(), &source.wanted);
+    let git = source.git();
+    let old = &source.wanted;
     let mut work = Stack { commits: old.commits[..target.position].to_vec(), ..old.clone() };
     let (unedited, message) = if target.is_new {
-        let (name, diff_digest) = (target.name.clone(), Mark::UNKNOWN.into());
+        let name = target.name.clone();
+        let diff_digest = Mark::UNKNOWN.into();
         let mark = Mark { name, sha256: Sha256::of(""), diff_digest };
         (work.top().tree.clone(), stack::message(prose, &[mark]))
     } else {
@@ -231,8 +234,8 @@ fn resolve(
 
 impl Target {
     fn find(source: &Source<'_>, name: String) -> Result<Self> {
-        let (patches, folder) =
-            (&source.patches, source.checkout.places.folder(source.checkout.series)?);
+        let patches = &source.patches;
+        let folder = source.checkout.places.folder(source.checkout.series)?;
         if let Some(position) = patches.iter().position(|patch| patch.name == name) {
             return Ok(Self {
                 name,
@@ -247,7 +250,8 @@ impl Target {
                 mail.name
             );
         }
-        let (path, has_list) = (folder.join(&name), series::read_list(folder)?.is_some());
+        let path = folder.join(&name);
+        let has_list = series::read_list(folder)?.is_some();
         ensure!(
             series::has_patch_name(&name) && series::is_inside(&name),
             "`{name}` is no name for a patch\nend it in .patch"

@@ -25,7 +25,9 @@ pub struct Selection {
 impl Selection {
     /// With no `named` paths it takes all edits. A file that is named is taken, though git may ignore it.
     pub fn new(source: &Source<'_>, named: &[String]) -> Result<Self> {
-        let (git, checkout, here) = (source.git(), &source.checkout, &source.here().tree);
+        let git = source.git();
+        let checkout = &source.checkout;
+        let here = &source.here().tree;
         let mut left_out = others(source)?;
         let own_names = named.iter().filter_map(|path| path.strip_prefix(checkout.series.prefix()));
         let mut unlisted = Paths::from_iter(own_names.map(String::from));
@@ -66,7 +68,8 @@ impl Selection {
 
 /// What has changed and is no edit.
 fn others(source: &Source<'_>) -> Result<BTreeMap<String, &'static str>> {
-    let (git, checkout) = (source.git(), &source.checkout);
+    let git = source.git();
+    let checkout = &source.checkout;
     if checkout.is_plain() {
         let newer = &plain::written_since(checkout, record::since(checkout))? - &source.watched;
         let newer = newer.into_iter().filter(|path| !checkout.is_foreign(path));

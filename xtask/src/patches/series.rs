@@ -116,7 +116,8 @@ pub fn read_list(folder: &Utf8Path) -> Result<Option<String>> {
 }
 
 fn names_in(folder: &Utf8Path, list: &str) -> Result<Vec<(String, Option<usize>)>> {
-    let (mut names, mut seen) = (Vec::new(), HashSet::new());
+    let mut names = Vec::new();
+    let mut seen = HashSet::new();
     for (name, option) in list.split(['\n', '\r']).filter_map(|line| listed_in(folder, line)) {
         let strip = option.strip_prefix('p').and_then(|number| number.trim().parse::<u8>().ok());
         ensure!(option.is_empty() || strip.is_some(), "`{name}` has an option other than -pN");
@@ -148,7 +149,8 @@ fn listed_in(folder: &Utf8Path, line: &str) -> Option<(String, String)> {
 /// The list for the files `new` in place of `old`. Comments and cover letters move with the line below them.
 pub fn relisted(folder: &Utf8Path, list: &str, old: &[&str], new: &[&str]) -> String {
     let line_end = if list.contains("\r\n") { "\r\n" } else { "\n" };
-    let (mut blocks, mut above) = (HashMap::new(), String::new());
+    let mut blocks = HashMap::new();
+    let mut above = String::new();
     for line in list.lines() {
         let name = listed_in(folder, line).map(|(name, _)| name).unwrap_or_default();
         if new.contains(&&*name) {

@@ -71,12 +71,13 @@ impl<'a> Source<'a> {
         if checkout.rebase_notes().exists() {
             checkout.ensure_no_rebase()?;
         }
-        let (git, patches) = (&checkout.git, series::read(places, series)?);
+        let git = &checkout.git;
+        let patches = series::read(places, series)?;
         let base =
             base.filter(|_| !checkout.is_plain()).map(|base| find_base(git, base)).transpose()?;
-        let Found { head, applied, last, watched } = match &checkout.head {
-            Some(head) => Found::in_repository(&checkout, head, base.as_ref())?,
-            None => Found::in_plain_source(&checkout, &patches)?,
+        let KnownStacks { head, applied, last, watched } = match &checkout.head {
+            Some(head) => KnownStacks::in_repository(&checkout, head, base.as_ref())?,
+            None => KnownStacks::in_plain_source(&checkout, &patches)?,
         };
 
         // A colleague's rebase arrives as a `base` that has moved on from the floor. But a commit that
@@ -100,7 +101,8 @@ impl<'a> Source<'a> {
     /// The one inference: patches that the files have and HEAD has not were applied by hand, and count as
     /// commits.
     fn adopt(&self) -> Result<Option<Stack>> {
-        let (git, here) = (self.git(), &self.here().tree);
+        let git = self.git();
+        let here = &self.here().tree;
         let marks = Vec::from_iter(self.applied.iter().flat_map(Stack::marks));
         let has_commit =
             |patch: &&Patch| marks.iter().any(|mark| mark.name == patch.name || mark.is_of(patch));
@@ -121,7 +123,8 @@ impl<'a> Source<'a> {
         {
             return Ok(Some(self.wanted.clone()));
         }
-        let (mut tree, mut present) = (disk, Vec::new());
+        let mut tree = disk;
+        let mut present = Vec::new();
         for patch in lacking.into_iter().rev() {
             if let Some(below) = stack::without_patch(git, &tree, patch)?
                 && stack::without_patch(git, here, patch)?.is_none()
@@ -168,7 +171,8 @@ impl<'a> Source<'a> {
     }
 
     pub fn edits(&self) -> Result<Edits> {
-        let (git, here) = (self.git(), &self.here().tree);
+        let git = self.git();
+        let here = &self.here().tree;
         let mut compared = &self.watched | &git.differing_files(&self.head.tree, here)?;
         // A new file is an edit whatever it holds, and it may be large.
         let (new, changed): (Paths, Paths) = (self.checkout.changed_files().into_iter())
@@ -257,14 +261,14 @@ fn find_base(git: &Repository, base: &str) -> Result<Id> {
 }
 
 /// What a checkout says of itself, before the files are asked.
-struct Found {
+struct KnownStacks {
     head: Commit,
     applied: Option<Stack>,
     last: Option<Stack>,
     watched: Paths,
 }
 
-impl Found {
+impl KnownStacks {
     fn in_repository(checkout: &Checkout<'_>, head: &Id, base: Option<&Id>) -> Result<Self> {
         let git = &checkout.git;
         let mut applied = Stack::read(git, head, base)?;
@@ -288,7 +292,8 @@ impl Found {
 
     /// The floor comes from the record, or else from peeling.
     fn in_plain_source(checkout: &Checkout<'_>, patches: &[Patch]) -> Result<Self> {
-        let (git, record) = (&checkout.git, Record::read(checkout)?);
+        let git = &checkout.git;
+        let record = Record::read(checkout)?;
         let mut watched = plain::touched_files(checkout, patches)?;
         watched.extend(record.iter().flat_map(Record::paths));
         let disk = plain::snapshot(checkout, &watched, patches)?;

@@ -203,7 +203,8 @@ impl<'a> Builder<'a> {
     ) -> Result<Vec<Misfit>> {
         let mut misfits = Vec::new();
         for patch in patches {
-            let (below, message) = (stack.top(), message_of(patch));
+            let below = stack.top();
+            let message = message_of(patch);
             if let Some(known) = self.known.get(&(&below.id, &*message)) {
                 stack.commits.push((*known).clone());
                 continue;
@@ -240,7 +241,8 @@ pub fn without_patch(git: &Repository, tree: &Id, patch: &Patch) -> Result<Optio
     }
     let Some(above) = apply(git, tree, patch, None)?.tree() else { return Ok(Some(below)) };
     // It fits both ways, as when it swaps two files or adds to a run of equal lines.
-    let (old_ids, changed) = (diff::old_ids(&patch.text.diff), git.differences(tree, &above)?);
+    let old_ids = diff::old_ids(&patch.text.diff);
+    let changed = git.differences(tree, &above)?;
     let is_in_tree = |id: &&str| changed.iter().any(|file| file.old.0.starts_with(id));
     let is_made_for_this_tree = !old_ids.is_empty() && old_ids.iter().all(is_in_tree);
     Ok((above != below && !is_made_for_this_tree).then_some(below))

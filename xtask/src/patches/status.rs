@@ -77,7 +77,9 @@ pub struct Status {
 impl Status {
     /// Adds a source, for whose series these patches count as not fitting.
     pub fn add(&mut self, source: &Source<'_>, misfits: &[Misfit]) -> Result<()> {
-        let (git, checkout, edits) = (source.git(), &source.checkout, source.edits()?);
+        let git = source.git();
+        let checkout = &source.checkout;
+        let edits = source.edits()?;
         let mut patches = states(source, misfits);
         if let Some(stack) = &source.applied {
             let ours = stack.our_top();
@@ -165,7 +167,9 @@ fn mark_overwritten(
     edits: &Edits,
     rows: &mut [PatchStatus],
 ) -> Result<()> {
-    let (git, disk, ours) = (source.git(), &edits.tree, &ours.tree);
+    let git = source.git();
+    let disk = &edits.tree;
+    let ours = &ours.tree;
     if disk == ours {
         return Ok(());
     }

@@ -29,7 +29,9 @@ struct Move<'a> {
 impl<'a> Move<'a> {
     /// Changes nothing. `None` if the source is at the goal.
     fn plan(source: &'a Source<'a>, goal: Goal) -> Result<Option<Self>> {
-        let (git, checkout, here) = (source.git(), &source.checkout, source.here());
+        let git = source.git();
+        let checkout = &source.checkout;
+        let here = source.here();
         checkout.ensure_idle(Some(goal))?;
         let target = match (goal, &source.applied) {
             (Goal::Series, _) => source.wanted.top(),
@@ -79,7 +81,8 @@ impl<'a> Move<'a> {
 
     /// Has git write the new files beside the source's, so that a filter such as LFS fails before any changes.
     fn stage(&self) -> Result<()> {
-        let (checkout, folder) = (&self.source.checkout, self.source.checkout.stage(self.goal));
+        let checkout = &self.source.checkout;
+        let folder = self.source.checkout.stage(self.goal);
         let _ = std::fs::remove_dir_all(folder.join("files"));
         stage::write_file(&folder.join(".gitignore"), b"*\n")?;
         checkout.git.check_out(&self.tree, &self.written, &folder.join("files"))
@@ -87,7 +90,8 @@ impl<'a> Move<'a> {
 
     fn publish(&self) -> Result<()> {
         let Self { source, written, removed, .. } = self;
-        let (checkout, applied) = (&source.checkout, source.applied_or_empty()?);
+        let checkout = &source.checkout;
+        let applied = source.applied_or_empty()?;
         if checkout.is_plain() {
             record::write(checkout, &applied, &(written | removed))?;
         }

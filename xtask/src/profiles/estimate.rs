@@ -139,7 +139,8 @@ fn typical(times: &[f64], launches: f64) -> Estimate {
     let is_enough = times.len() >= FEWEST_SAMPLES;
     let cut = if is_enough { times.len() / 5 } else { (times.len() - 1) / 2 };
     let middle = &times[cut..times.len() - cut];
-    let (nanoseconds, used) = (mean(middle).max(1.0), middle.len() as f64);
+    let nanoseconds = mean(middle).max(1.0);
+    let used = middle.len() as f64;
     let clamped: Vec<f64> = times
         .iter()
         .map(|time| time.clamp(middle[0], middle[middle.len() - 1]) / nanoseconds)
@@ -157,7 +158,8 @@ impl Estimate {
     /// A stats file has only sums. Its slowest and fastest launch can still be taken out of them.
     pub fn of_totals(totals: Totals) -> Self {
         let launches = totals.calls as f64;
-        let (mut count, mut sum) = (launches, totals.total);
+        let mut count = launches;
+        let mut sum = totals.total;
         let mut squares =
             totals.deviation.map(|deviation| deviation.powi(2) * (count - 1.0) + sum * sum / count);
         if let Some((least, most)) =

@@ -70,7 +70,7 @@ impl Profile {
     pub fn parts_naming(&self, folder: &Utf8Path) -> usize {
         let named = self.remarks.set_folder.as_deref().unwrap_or_default();
         let parts = named.rsplit(['/', '\\']).filter(|part| !part.is_empty());
-        parts.zip(folder.iter().rev()).take_while(|(named, own)| named == own).count()
+        parts.zip(folder.iter().rev()).take_while(|(named, part)| named == part).count()
     }
 
     /// Fails unless something is timed, and then names the file's format if it is a known one.
@@ -145,7 +145,9 @@ fn read_timings(path: &Utf8Path) -> Result<Profile> {
     let mut places = HashMap::<Vec<u8>, usize>::new();
     let mut kernels = Vec::<Timings>::new();
     let mut random = Random(0);
-    let (mut capacity, mut kept, mut name_bytes) = (SAMPLES_PER_KERNEL, 0, 0);
+    let mut capacity = SAMPLES_PER_KERNEL;
+    let mut kept = 0;
+    let mut name_bytes = 0;
     let mut each = |name: &[u8], timing| {
         let place = match places.get(name) {
             Some(place) => *place,
@@ -196,7 +198,8 @@ fn read_timings(path: &Utf8Path) -> Result<Profile> {
         profile::read(&mut text::reader(fs_err::File::open(path)?), &mut each)?
     };
     if unusable.lines > 0 {
-        let (lines, first) = (ui::count(unusable.lines, "line"), unusable.first_line);
+        let lines = ui::count(unusable.lines, "line");
+        let first = unusable.first_line;
         ui::warn(format_args!(
             "profile `{path}`: left out {lines} without a usable timing, the first at line {first}"
         ));
@@ -207,8 +210,8 @@ fn read_timings(path: &Utf8Path) -> Result<Profile> {
         kernels.iter_mut().for_each(|kernel| kernel.always_native = false);
     }
     let named = places.into_iter().map(|(name, place)| {
-        let (name, mut timings) =
-            (String::from_utf8_lossy(&name).into_owned(), std::mem::take(&mut kernels[place]));
+        let name = String::from_utf8_lossy(&name).into_owned();
+        let mut timings = std::mem::take(&mut kernels[place]);
         timings.always_native &= !remarks.not_loaded.contains(&name);
         (name, timings)
     });

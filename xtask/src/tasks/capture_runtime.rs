@@ -119,7 +119,8 @@ impl CaptureRuntime {
 
 impl Report for Captured {
     fn text(&self) -> String {
-        let (report, outcome) = (&self.report, &self.report.outcome);
+        let report = &self.report;
+        let outcome = &self.report.outcome;
         let lacks: String = report.lacks.iter().map(|lack| format!("lacks: {lack}\n")).collect();
         if self.dry_run {
             let commands =

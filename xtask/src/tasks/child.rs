@@ -55,7 +55,8 @@ impl Child {
             }
             #[cfg(sqlite)]
             Self::LoadModule { library, file, offset, bytes, trace, stand_in } => {
-                let (mut file, mut fatbin) = (files::open(&file)?, Vec::new());
+                let mut file = files::open(&file)?;
+                let mut fatbin = Vec::new();
                 file.seek(SeekFrom::Start(offset))?;
                 file.take(bytes).read_to_end(&mut fatbin)?;
                 for file in &stand_in {

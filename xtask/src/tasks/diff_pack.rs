@@ -101,7 +101,8 @@ impl Report for Difference {
             }
             rows.extend(module.kernels.is_empty().then(|| start.to_vec()));
         }
-        let (mut header, mut flexible) = (vec!["module", "status", "kernel", "A -> B"], vec![2, 3]);
+        let mut header = vec!["module", "status", "kernel", "A -> B"];
+        let mut flexible = vec![2, 3];
         // A set's modules are named after their kernels.
         if self.modules.iter().any(|module| matches!(module.id, ModuleId::Kernel(_))) {
             rows.iter_mut().for_each(|row| _ = row.remove(0));

@@ -79,8 +79,8 @@ impl Cli {
     /// Like clap's `parse`, with the tasks under headings, which clap cannot do itself.
     pub fn from_arguments() -> Self {
         let command = Self::command();
-        let (header, literal) =
-            (command.get_styles().get_header(), command.get_styles().get_literal());
+        let header = command.get_styles().get_header();
+        let literal = command.get_styles().get_literal();
         let mut list = String::new();
         for task in command.get_subcommands().filter(|task| !task.is_hide_set()) {
             let name = task.get_name();
@@ -108,7 +108,8 @@ impl Cli {
         fn show(report: impl Report, format: Format) -> Result<bool> {
             ui::print_report(&report, format).map(|()| report.succeeded())
         }
-        let (root, format) = (self.root.as_deref(), self.format());
+        let root = self.root.as_deref();
+        let format = self.format();
         match self.task {
             Task::CaptureRuntime(task) => show(task.run(root)?, format),
             Task::VerifyRuntime(task) => show(task.run()?, format),

@@ -63,7 +63,7 @@ enum Action {
 }
 
 #[derive(Serialize)]
-pub struct Outcome {
+pub struct PatchesReport {
     action: Action,
     source: Utf8PathBuf,
     /// As it is now.
@@ -90,13 +90,14 @@ enum Done {
 }
 
 impl Patches {
-    pub fn run(self, root: Option<&Utf8Path>) -> Result<Outcome> {
+    pub fn run(self, root: Option<&Utf8Path>) -> Result<PatchesReport> {
         self.check_usage()?;
-        let (action, places) = (self.action, self.places(root)?);
+        let action = self.action;
+        let places = self.places(root)?;
         places.check_folders()?;
         let done = match action {
-            Action::Apply => return Outcome::of_move(action, places, Goal::Series),
-            Action::Revert => return Outcome::of_move(action, places, Goal::NoPatches),
+            Action::Apply => return PatchesReport::of_move(action, places, Goal::Series),
+            Action::Revert => return PatchesReport::of_move(action, places, Goal::NoPatches),
             Action::Status | Action::Check => Done::Looked {},
             Action::Save => {
                 let patch = self.operand.unwrap_or_default().into();
@@ -131,7 +132,7 @@ impl Patches {
         if status.patches.is_empty() && matches!(done, Done::Looked {}) {
             ui::warn(format!("there is no patch in `{}`", places.patches));
         }
-        Ok(Outcome { action, source: places.source, status, changed: Vec::new(), done })
+        Ok(PatchesReport { action, source: places.source, status, changed: Vec::new(), done })
     }
 
     fn check_usage(&self) -> Result<(), UsageError> {
@@ -178,7 +179,7 @@ impl Patches {
     }
 }
 
-impl Outcome {
+impl PatchesReport {
     fn of_move(action: Action, places: Places, goal: Goal) -> Result<Self> {
         let mut changed = patches::bring_to(&places, goal)?;
         changed.retain(|patch| match goal {
@@ -277,7 +278,7 @@ fn also(count: usize, words: &str) -> String {
     if count == 0 { String::new() } else { format!(", {count} {words}") }
 }
 
-impl Report for Outcome {
+impl Report for PatchesReport {
     fn text(&self) -> String {
         let summary = match &self.done {
             Done::Saved(saved) => return self.text_of_save(saved),

@@ -89,7 +89,7 @@ impl Tuned {
         shown.sort_by_key(|module| module.choice.is_none());
         shown.truncate(MOST_ROWS);
         let (shown, folded): (Vec<&ModuleDecision>, Vec<_>) =
-            listed.iter().partition(|module| shown.iter().any(|own| own.id == module.id));
+            listed.iter().partition(|module| shown.iter().any(|row| row.id == module.id));
         let mut rows: Vec<_> = shown.iter().map(|module| self.row(module).to_vec()).collect();
         rows.iter_mut().for_each(|row| row[3] = ui::ending(&row[3], 20));
         let mut header = vec!["module", "kernels", "share", "choice", "gain"];
@@ -192,7 +192,8 @@ impl Tuned {
 
     /// Every name from outside is quoted, so that it stays text.
     pub fn markdown(&self) -> String {
-        let (job, tuning) = (&self.job, &self.tuning);
+        let job = &self.job;
+        let tuning = &self.tuning;
         let list = |lines: Vec<String>| -> String {
             lines.iter().map(|line| format!("- {}\n", line.replace('\n', "; "))).collect()
         };

@@ -27,7 +27,8 @@ impl Field {
     /// Takes each variant once, however it is spelt, and never the base.
     pub fn open(base: &Utf8Path, folders: &[&Utf8PathBuf], allowed: Allowed) -> Result<Self> {
         let base = Collection::open(base)?;
-        let (mut places, mut distinct) = (vec![base.place.clone()], Vec::new());
+        let mut places = vec![base.place.clone()];
+        let mut distinct = Vec::new();
         for folder in folders {
             let place = paths::resolve(folder)?;
             if !places.iter().any(|known| os::is_same_place(known, &place)) {
@@ -102,7 +103,7 @@ impl Field {
     /// The module and the first variant that have this object.
     pub fn source_of(&self, object: Sha256) -> Option<(ModuleId, Utf8PathBuf)> {
         self.variants.iter().find_map(|(folder, pack)| {
-            let (id, _) = pack.objects.iter().find(|(_, own)| own.sha256 == object)?;
+            let (id, _) = pack.objects.iter().find(|(_, listed)| listed.sha256 == object)?;
             Some((id.clone(), folder.clone()))
         })
     }

@@ -152,13 +152,15 @@ impl TuningJob {
 
     /// All the profiles are one workload. Those of different presets just share few objects.
     fn read_profiles(&self, field: &Field, reader: &mut Reader<'_>) -> Result<Vec<Run>> {
-        let (mut runs, mut has_base) = (Vec::new(), self.measured.is_empty());
+        let mut runs = Vec::new();
+        let mut has_base = self.measured.is_empty();
         for [folder, profile] in &self.measured {
             let place = paths::resolve(folder)?;
             has_base |= os::is_same_place(&place, &field.base.place);
             let pack = field.all().find(|pack| os::is_same_place(&place, &pack.place));
-            let (pack, log) = (pack.unwrap_or(&field.base), Profile::read(profile)?);
-            let likeness = |own: &&Collection| log.parts_naming(&own.place);
+            let pack = pack.unwrap_or(&field.base);
+            let log = Profile::read(profile)?;
+            let likeness = |pack: &&Collection| log.parts_naming(&pack.place);
             if let Some(named) = field.all().max_by_key(likeness)
                 && pack.is_set()
                 && likeness(&named) > likeness(&pack)
@@ -259,7 +261,7 @@ impl TuningJob {
 fn refuse_if_profiled_slower(field: &Field, choices: &Choices, profiled: &[Run]) -> Result<()> {
     let evidence = [Evidence::new(profiled, ASSUMED)];
     let mut timed = field.chosen(choices);
-    timed.retain(|own| evidence::compare(&evidence, &[*own]).is_some());
+    timed.retain(|pick| evidence::compare(&evidence, &[*pick]).is_some());
     match evidence::compare(&evidence, &timed).and_then(Ratio::gain) {
         Some(gain) if gain.high < 0.0 => bail!(
             "by these profiles the result is slower than the base: {gain}\nnothing was changed; remove the slower pins from the choices file, or build that pack with merge-pack"

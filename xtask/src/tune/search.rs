@@ -37,7 +37,7 @@ impl<'a, 'f> Search<'a, 'f> {
         bar: Bar,
         rounds: usize,
     ) -> Self {
-        let packs = 1 + session.field.contests.first().map_or(0, |own| own.variants.len());
+        let packs = 1 + session.field.contests.first().map_or(0, |contest| contest.variants.len());
         let workloads = session.workloads.len();
         Self {
             session,
@@ -59,14 +59,16 @@ impl<'a, 'f> Search<'a, 'f> {
             self.explore()?;
             let has_benchmark = !self.session.workloads.is_empty();
             let runs = if has_benchmark { self.session.runs() } else { vec![profiled.into()] };
-            let (field, faults) = (self.session.field, self.session.faults());
+            let field = self.session.field;
+            let faults = self.session.faults();
             let (decision, choices) = self.file.decide(field, &runs, &faults, self.bar)?;
             self.check_a_variant_runs(&choices, known_faults)?;
             let Some(validation) = checks.judge(self.session, &choices)? else { continue };
             let is_cold = self.session.bench.logs.folder().is_none();
             let Some(timings) = self.time_result(&choices, &runs)? else { continue };
             // A cold GPU in the first run looks like a gain.
-            let is_sure = |own: &Confirmation| own.is_steady && own.verdict == Verdict::AsExpected;
+            let is_sure =
+                |timing: &Confirmation| timing.is_steady && timing.verdict == Verdict::AsExpected;
             if is_cold && !timings.iter().flatten().all(is_sure) {
                 ui::note("timing once more, now that the GPU is warm");
             } else if !self.distrust_contradicted(&timings)? {
@@ -85,7 +87,8 @@ impl<'a, 'f> Search<'a, 'f> {
         let most_runs = self.budget.saturating_sub(2 * self.pairs).min(MOST_RUNS);
         let progress = Progress::start("Measuring", most_runs * self.spent.len());
         loop {
-            let (runs, barred) = (self.session.runs(), self.not_to_try());
+            let runs = self.session.runs();
+            let barred = self.not_to_try();
             let contests = &self.session.field.contests;
             let evidence = decision::fit_all(&runs);
             let bar = self.bar.against_chance(contests, &evidence);
@@ -115,7 +118,8 @@ impl<'a, 'f> Search<'a, 'f> {
 
     /// The objects that are barred, of a variant that is dropped, or for a module that is pinned.
     fn not_to_try(&self) -> BTreeSet<Sha256> {
-        let mut objects: BTreeSet<_> = self.session.faults().iter().map(|own| own.object).collect();
+        let mut objects: BTreeSet<_> =
+            self.session.faults().iter().map(|fault| fault.object).collect();
         let dropped = self.session.dropped_variants();
         for contest in &self.session.field.contests {
             for (object, folder) in contest.rivals() {
@@ -161,7 +165,8 @@ impl<'a, 'f> Search<'a, 'f> {
     /// Pairs of runs: of the base, and of the result.
     fn run_by_turns(&mut self, at: usize, choices: &Choices) -> Result<Option<Vec<Run>>> {
         let pairs = (self.budget.saturating_sub(self.spent[at]) / 2).clamp(1, self.pairs);
-        let (base, mut runs) = (Choices::new(), Vec::new());
+        let base = Choices::new();
+        let mut runs = Vec::new();
         for pair in 0..pairs {
             let mut both = [("the base", &base, None), ("the result", choices, None)];
             // Each takes its turn to go first, against a card that warms up.

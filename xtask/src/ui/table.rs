@@ -31,7 +31,8 @@ pub fn fitted_table(header: &[&str], rows: &[Vec<String>], flexible: &[usize]) -
 }
 
 fn row(cells: &[String], widths: &[usize], limit: usize) -> String {
-    let (mut lines, mut start) = (vec![String::new()], 0);
+    let mut lines = vec![String::new()];
+    let mut start = 0;
     for (column, (cell, width)) in cells.iter().zip(widths).enumerate() {
         let is_last = column + 1 == widths.len();
         let pieces = if is_last { cell.split_inclusive(", ").collect() } else { vec![&**cell] };

@@ -158,7 +158,8 @@ impl Cargo<'_> {
     fn run(&self, artifact: Option<&ArtifactCrate>) -> Result<Build> {
         let mut log = fs_err::OpenOptions::new().create(true).append(true).open(&self.log)?;
         let progress = Progress::start("Building", self.workspace.packages.len());
-        let (mut errors, mut compiled) = (Errors::default(), BTreeSet::new());
+        let mut errors = Errors::default();
+        let mut compiled = BTreeSet::new();
         let (mut crates, mut scripts) = (Vec::new(), Vec::new());
         let command = build_command(self.settings, self.environment, artifact)?;
         let started = stamp::now();
@@ -204,7 +205,9 @@ impl Cargo<'_> {
 
     /// The library that the build made, or why there is none.
     pub fn library<'a>(&self, build: &'a Build) -> Result<&'a Utf8Path> {
-        let (ending, log, name) = (build.ending, &self.log, self.settings.target.library_file());
+        let ending = build.ending;
+        let log = &self.log;
+        let name = self.settings.target.library_file();
         if let Ending::TimedOut(_) = ending {
             bail!(
                 "the build {ending}\n\
@@ -225,17 +228,15 @@ impl Cargo<'_> {
     }
 
     pub fn clean(&self, packages: &BTreeSet<&str>) -> Result<()> {
-        let (sh, cargo) =
-            (self.environment.shell()?, self.environment.program(&self.settings.cargo)?);
+        let sh = self.environment.shell()?;
+        let cargo = self.environment.program(&self.settings.cargo)?;
         let triple = self.settings.target.triple();
         let packages = packages.iter().map(|name| format!("--package={name}"));
         let clean =
             cmd!(sh, "{cargo} clean --offline --locked --release --target {triple} {packages...}");
         process::read(self.environment.for_build(clean)).map(drop).map_err(|error| {
-            let (said, folder) = (
-                self.environment.secrets.hide(&format!("{error:#}")),
-                &self.workspace.build_folder,
-            );
+            let said = self.environment.secrets.hide(&format!("{error:#}"));
+            let folder = &self.workspace.build_folder;
             anyhow::anyhow!("cannot discard old results: {said}\nremove `{folder}`, and run again")
         })
     }

@@ -7,10 +7,9 @@ use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
-use super::cargo::Cargo;
+use super::readers::{Earlier, Readers};
 use super::units::Unit;
-use crate::capture::inputs::unread::Patterns;
-use crate::capture::inputs::{Digests, Inputs, Written, bitcode, differing};
+use crate::capture::inputs::{Digests, Written, differing};
 use crate::capture::settings::Settings;
 use crate::formats::depfile;
 use crate::host::{files, stage, stamp};
@@ -28,7 +27,7 @@ pub struct Ledger {
     /// Mostly there is one. A failed build leaves the units that it did not reach with an older one.
     moments: BTreeMap<i64, Moment>,
     /// By their results.
-    units: BTreeMap<Utf8PathBuf, Entry>,
+    units: BTreeMap<Utf8PathBuf, UnitRecord>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,79 +37,10 @@ pub struct Moment {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct UnitRecord {
     built: i64,
     moment: i64,
     claims: BTreeSet<Utf8PathBuf>,
-}
-
-/// Who could have read which file.
-pub struct Readers<'a> {
-    source: &'a Utf8Path,
-    unread: [Patterns; 2],
-    /// The folders that hold a package, now or earlier.
-    packages: BTreeSet<Utf8PathBuf>,
-    /// The folders of the packages that are built.
-    built: BTreeSet<&'a Utf8Path>,
-    /// By any unit, now or when it was last built.
-    claimed: BTreeSet<Utf8PathBuf>,
-}
-
-impl<'a> Readers<'a> {
-    pub fn new(cargo: &Cargo<'a>, inputs: &Inputs, units: &[Unit], ledger: &Ledger) -> Self {
-        let claims = units
-            .iter()
-            .map(|unit| &unit.claims)
-            .chain(ledger.units.values().map(|entry| &entry.claims));
-        let files = ledger
-            .moments
-            .values()
-            .flat_map(|moment| moment.files.keys())
-            .chain(inputs.digests.keys());
-        let manifests = files.filter(|file| file.ends_with("Cargo.toml"));
-        let source = &cargo.settings.source;
-        let built = cargo.workspace.packages.iter().map(|package| package.folder());
-        Self {
-            source,
-            unread: [Patterns::usual(source), Patterns::of_settings(cargo.settings)],
-            packages: manifests.filter_map(|file| file.parent()).map(Into::into).collect(),
-            built: built.chain([&**source, &cargo.workspace.root]).collect(),
-            claimed: claims.flatten().cloned().collect(),
-        }
-    }
-
-    /// Whether anything could have read it.
-    pub fn matters(&self, file: &Utf8Path) -> bool {
-        self.covers(&self.claimed, file) || self.is_open_to_all(file)
-    }
-
-    /// Nothing claims it, and yet a build script or a macro may read it.
-    pub fn is_open_to_all(&self, file: &Utf8Path) -> bool {
-        !self.covers(&self.claimed, file) && self.is_data(file)
-    }
-
-    /// Whether it is of a kind that something may read without saying so.
-    fn is_data(&self, file: &Utf8Path) -> bool {
-        let package = file.ancestors().find(|folder| self.packages.contains(*folder));
-        package.is_none_or(|folder| self.built.contains(folder))
-            && !self.unread.iter().any(|patterns| patterns.matches(file))
-            && !bitcode::is_helper(self.source, file)
-    }
-
-    /// The data of a script's own package counts for it, whoever else claims that.
-    fn is_beside_script(&self, unit: &Unit, file: &Utf8Path) -> bool {
-        unit.is_script
-            && file.starts_with(&unit.folder)
-            && file.extension() != Some("bc")
-            && self.is_data(file)
-    }
-
-    fn covers(&self, claims: &BTreeSet<Utf8PathBuf>, input: &Utf8Path) -> bool {
-        let is_inside = |claim: &Utf8PathBuf| claim.starts_with(input);
-        // A tree of LLVM is one input, so a claim of a file in it is a claim of it.
-        input.ancestors().any(|path| claims.contains(path))
-            || claims.range(input.to_path_buf()..).next().is_some_and(is_inside)
-    }
 }
 
 impl Ledger {
@@ -149,10 +79,10 @@ impl Ledger {
         for unit in units {
             self.units.insert(
                 unit.result.clone(),
-                Entry { built: unit.built, moment, claims: unit.claims.clone() },
+                UnitRecord { built: unit.built, moment, claims: unit.claims.clone() },
             );
         }
-        let used = BTreeSet::from_iter(self.units.values().map(|entry| entry.moment));
+        let used = BTreeSet::from_iter(self.units.values().map(|record| record.moment));
         self.moments.retain(|moment, _| used.contains(moment));
         self.write()
     }
@@ -169,9 +99,16 @@ impl Ledger {
         stage::write_file(&self.path, &serde_json::to_vec(self)?)
     }
 
+    pub fn earlier(&self) -> Earlier<'_> {
+        Earlier {
+            claims: self.units.values().flat_map(|record| &record.claims).collect(),
+            files: self.moments.values().flat_map(|moment| moment.files.keys()).collect(),
+        }
+    }
+
     /// When a unit was last seen built, or else when it was built.
     pub fn last_seen(&self, unit: &Unit) -> i64 {
-        self.units.get(&unit.result).map_or(unit.built, |entry| entry.built)
+        self.units.get(&unit.result).map_or(unit.built, |record| record.built)
     }
 
     /// Each unit that is out of date, with the inputs that make it so.
@@ -190,46 +127,97 @@ impl Ledger {
         let open = BTreeSet::from_iter(all_files.filter(|file| readers.is_open_to_all(file)));
         let mut stale = Vec::new();
         for unit in units {
-            let could_read = |file: &&Utf8PathBuf| {
-                readers.covers(&unit.claims, file)
-                    || unit.is_on_disk
-                        && (open.contains(*file) || readers.is_beside_script(unit, file))
-            };
-            let entry = self.units.get(&unit.result);
-            let mut inputs = Vec::new();
-            if let Some((entry, changes)) =
-                entry.and_then(|entry| Some((entry, changes.get(&entry.moment)?)))
-            {
-                inputs.extend(
-                    changes
-                        .files
-                        .iter()
-                        .filter(could_read)
-                        .filter(|file| entry.has_missed(unit, file)),
-                );
-                let is_kept = entry.built == unit.built || unit.is_script;
-                if unit.uses_tools && is_kept {
-                    inputs.extend(&changes.tools);
-                }
-            }
-            // If we did not see it built, only the clock can vouch for it.
-            if unit.is_fresh && entry.is_none_or(|entry| entry.built != unit.built) {
-                let is_newer = |input: &&Utf8PathBuf| {
-                    Written::of(input).iter().any(|own| own.changed > unit.built)
-                };
-                inputs.extend(now.files.keys().filter(could_read).filter(is_newer));
-                if unit.uses_tools {
-                    inputs.extend(now.tools.keys().filter(is_newer));
-                }
-                if unit.is_on_disk && unit.built < self.source_since {
-                    inputs.insert(0, &self.source);
-                }
-            }
+            let record = self.units.get(&unit.result);
+            let changes = record.and_then(|record| changes.get(&record.moment));
+            let suspect = Suspect { unit, record, changes, readers, open: &open, now };
+            let reasons = [
+                suspect.other_source(self),
+                suspect.missed_files(),
+                suspect.missed_tools(),
+                suspect.files_newer_than_unseen_build(),
+                suspect.tools_newer_than_unseen_build(),
+            ];
+            let inputs = reasons.concat();
             if !inputs.is_empty() {
-                stale.push((unit, inputs.into_iter().cloned().collect()));
+                stale.push((unit, inputs));
             }
         }
         stale
+    }
+}
+
+/// A unit, with all that may speak against it. Each *reason* gives the inputs that make it stale.
+struct Suspect<'a> {
+    unit: &'a Unit,
+    /// From the last time that we saw it built, with what has changed since.
+    record: Option<&'a UnitRecord>,
+    changes: Option<&'a Changes>,
+    readers: &'a Readers<'a>,
+    /// The files that nothing claims, and anything may read.
+    open: &'a BTreeSet<&'a Utf8PathBuf>,
+    now: &'a Moment,
+}
+
+impl Suspect<'_> {
+    /// It may have been built from another source that used this target folder.
+    fn other_source(&self, ledger: &Ledger) -> Vec<Utf8PathBuf> {
+        let is_from_before = self.unit.is_on_disk && self.unit.built < ledger.source_since;
+        Vec::from_iter((self.was_built_unseen() && is_from_before).then(|| ledger.source.clone()))
+    }
+
+    /// A file has other content than when we saw it built.
+    fn missed_files(&self) -> Vec<Utf8PathBuf> {
+        let (Some(record), Some(changes)) = (self.record, self.changes) else { return Vec::new() };
+        let is_missed =
+            |file: &&Utf8PathBuf| self.could_read(file) && record.has_missed(self.unit, file);
+        changes.files.iter().filter(is_missed).cloned().collect()
+    }
+
+    /// A C tool has. A script that runs again does not help, since it keeps its objects.
+    fn missed_tools(&self) -> Vec<Utf8PathBuf> {
+        let keeps_old_results = self.is_as_recorded() || self.unit.is_script;
+        match self.changes {
+            Some(changes) if self.unit.uses_tools && keeps_old_results => {
+                changes.tools.iter().cloned().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// If another run of cargo has built it, only the clock can vouch for it.
+    fn files_newer_than_unseen_build(&self) -> Vec<Utf8PathBuf> {
+        self.newer_than_unseen_build(self.now.files.keys().filter(|file| self.could_read(file)))
+    }
+
+    fn tools_newer_than_unseen_build(&self) -> Vec<Utf8PathBuf> {
+        self.newer_than_unseen_build(self.now.tools.keys().filter(|_| self.unit.uses_tools))
+    }
+
+    fn newer_than_unseen_build<'i>(
+        &self,
+        inputs: impl Iterator<Item = &'i Utf8PathBuf>,
+    ) -> Vec<Utf8PathBuf> {
+        if !self.was_built_unseen() {
+            return Vec::new();
+        }
+        let is_newer = |input: &&Utf8PathBuf| {
+            Written::of(input).iter().any(|written| written.changed > self.unit.built)
+        };
+        inputs.filter(is_newer).cloned().collect()
+    }
+
+    fn is_as_recorded(&self) -> bool {
+        self.record.is_some_and(|record| record.built == self.unit.built)
+    }
+
+    fn was_built_unseen(&self) -> bool {
+        self.unit.is_fresh && !self.is_as_recorded()
+    }
+
+    fn could_read(&self, file: &Utf8PathBuf) -> bool {
+        let Self { unit, readers, open, .. } = self;
+        readers.covers(&unit.claims, file)
+            || unit.is_on_disk && (open.contains(file) || readers.is_beside_script(unit, file))
     }
 }
 
@@ -239,16 +227,18 @@ struct Changes {
     tools: BTreeSet<Utf8PathBuf>,
 }
 
-impl Entry {
-    /// Whether the unit may lack the change of a file that differs from this entry's.
+impl UnitRecord {
+    /// Whether the unit may lack the change of a file that differs from this record's.
+    ///
+    /// Having been built since is not always enough:
+    /// - `solver.c` is unpacked with an old mtime. The script runs again, but its make keeps `solver.o`.
+    /// - `config.h` is deleted, and another run of cargo builds. No clock tells which came first.
     fn has_missed(&self, unit: &Unit, file: &Utf8Path) -> bool {
         if self.built == unit.built {
             return true;
         }
-        // It has been built since. But a script keeps its old output, and its make goes by mtimes.
-        // And no clock tells whether a file went before another run of cargo or after it.
         let is_gone = !file.exists();
-        unit.is_script && (is_gone || Written::backdated(file, self.built).is_some())
-            || unit.is_fresh && is_gone
+        let is_missed_by_make = || is_gone || Written::backdated(file, self.built).is_some();
+        unit.is_script && is_missed_by_make() || unit.is_fresh && is_gone
     }
 }

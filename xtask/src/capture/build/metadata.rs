@@ -176,7 +176,8 @@ pub fn read(
     problems: &mut Problems,
 ) -> Result<Workspace> {
     let sh = environment.shell()?;
-    let (cargo, triple) = (environment.program(&settings.cargo)?, settings.target.triple());
+    let cargo = environment.program(&settings.cargo)?;
+    let triple = settings.target.triple();
     let command = cmd!(
         sh,
         "{cargo} metadata --offline --locked --color=never --format-version=1 --filter-platform {triple}"
@@ -222,7 +223,8 @@ impl Graph {
     fn needed_by(&self, top: &str, is_for_example: bool) -> HashSet<String> {
         let nodes: HashMap<&String, &Node> =
             self.nodes.iter().map(|node| (&node.id, node)).collect();
-        let (mut needed, mut pending) = (HashSet::new(), vec![top.to_string()]);
+        let mut needed = HashSet::new();
+        let mut pending = vec![top.to_string()];
         while let Some(id) = pending.pop() {
             let Some(node) = nodes.get(&id) else { continue };
             let counts_all = is_for_example && id == top;

@@ -8,6 +8,7 @@ pub mod cargo;
 mod ledger;
 pub mod llvm;
 pub mod metadata;
+mod readers;
 mod units;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +22,8 @@ use super::settings::Settings;
 use crate::host::{files, git, paths, stage};
 use crate::ui;
 use cargo::{Build, Cargo};
-use ledger::{Ledger, Moment, Readers};
+use ledger::{Ledger, Moment};
+use readers::Readers;
 use units::Unit;
 
 pub struct Built {
@@ -84,9 +86,9 @@ fn until_nothing_is_stale(cargo: &Cargo<'_>, inputs: &Inputs) -> Result<Built> {
         let mut build = cargo.build()?;
         compiled.extend(build.compiled.clone());
         let units = units::of_build(cargo, inputs, &build);
-        let readers = Readers::new(cargo, inputs, &units, &ledger);
+        let readers = Readers::new(cargo, inputs, &units, ledger.earlier());
         let mut disturbed = BTreeSet::new();
-        if !build.compiled.is_empty() || build.crates.iter().any(|own| !own.fresh) {
+        if !build.compiled.is_empty() || build.crates.iter().any(|unit| !unit.fresh) {
             let after = Inputs::take(cargo.settings, cargo.workspace)?;
             disturbed = differing(&inputs.digests, &after.digests);
             disturbed.retain(|file| readers.matters(file));
@@ -145,10 +147,9 @@ fn clean(
         }
     }
     for (input, packages) in causes {
-        let (packages, file) = (
-            ui::some_of(packages),
-            if *input == cargo.settings.source { input.clone() } else { Written::latest(input) },
-        );
+        let packages = ui::some_of(packages);
+        let file =
+            if *input == cargo.settings.source { input.clone() } else { Written::latest(input) };
         if inputs.digests.contains_key(input) && readers.is_open_to_all(input) {
             ui::note(format_args!(
                 "rebuilding {packages}: `{file}` changed, and nothing says what reads it; if no build does, name it under `unread` in xtask.toml"

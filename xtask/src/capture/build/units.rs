@@ -52,7 +52,8 @@ pub fn of_build(cargo: &Cargo<'_>, inputs: &Inputs, build: &Build) -> Vec<Unit> 
                 } else {
                     BTreeSet::new()
                 };
-                let (package, is_fresh) = (package.name.clone(), built < build.started);
+                let package = package.name.clone();
+                let is_fresh = built < build.started;
                 units.push(Unit {
                     folder,
                     package,
@@ -72,10 +73,10 @@ pub fn of_build(cargo: &Cargo<'_>, inputs: &Inputs, build: &Build) -> Vec<Unit> 
 
 fn of_crate(cargo: &Cargo<'_>, package: &Package, compiled: &Compiled) -> Unit {
     let artifact = compiled.filenames.first().cloned().unwrap_or_default();
-    let own_depfile = find_depfile(cargo, compiled, &artifact);
+    let rustcs_depfile = find_depfile(cargo, compiled, &artifact);
     // Beside a final artifact, cargo gathers the depfiles of all that went into it.
     let listed = files::read_text(
-        &own_depfile.clone().unwrap_or(artifact.with_extension("d")),
+        &rustcs_depfile.clone().unwrap_or(artifact.with_extension("d")),
         64 * files::MIB,
     );
     let mut read = Vec::from_iter(
@@ -86,7 +87,7 @@ fn of_crate(cargo: &Cargo<'_>, package: &Package, compiled: &Compiled) -> Unit {
     if read.is_empty() {
         read.push(package.folder().into());
     }
-    let result = own_depfile.unwrap_or(artifact);
+    let result = rustcs_depfile.unwrap_or(artifact);
     Unit {
         package: package.name.clone(),
         folder: package.folder().into(),
@@ -107,7 +108,8 @@ fn find_depfile(
     compiled: &Compiled,
     artifact: &Utf8Path,
 ) -> Option<Utf8PathBuf> {
-    let (name, folder) = (compiled.target.name.replace('-', "_"), artifact.parent()?);
+    let name = compiled.target.name.replace('-', "_");
+    let folder = artifact.parent()?;
     let hashes = [artifact.file_stem(), folder.file_name()].into_iter().flatten();
     let hashed = hashes.filter_map(|named| Some(format!("{name}-{}.d", named.rsplit_once('-')?.1)));
     let deps =

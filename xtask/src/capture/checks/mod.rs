@@ -42,7 +42,8 @@ pub struct Checked {
 
 /// The runtime is checked if one is set.
 pub fn check(settings: &Settings, problems: &mut Problems) -> Result<Checked> {
-    let (source, environment) = (&settings.source, Environment::for_cargo(settings)?);
+    let source = &settings.source;
+    let environment = Environment::for_cargo(settings)?;
     let (versions, workspace) = toolchain::check(settings, &environment, problems);
     let mut checked = Checked {
         environment,
@@ -119,8 +120,8 @@ fn find_usable_llvm(
         return llvm::find_config(prebuilt).map(Some);
     }
     let instead = match inputs.llvm_sources.first() {
-        Some(own) => format!(
-            "unless it has done so before, cargo will build LLVM from `{own}`, which can take hours: raise --timeout"
+        Some(tree) => format!(
+            "unless it has done so before, cargo will build LLVM from `{tree}`, which can take hours: raise --timeout"
         ),
         None => "the build will use whatever LLVM its scripts find or build".into(),
     };

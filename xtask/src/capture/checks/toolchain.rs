@@ -69,7 +69,8 @@ pub fn check(
 
 pub fn version(environment: &Environment, key: &str, program: &Utf8Path) -> Result<String> {
     let ask = || {
-        let (sh, program) = (environment.shell()?, environment.program(program)?);
+        let sh = environment.shell()?;
+        let program = environment.program(program)?;
         process::read(environment.for_check(cmd!(sh, "{program} --version")))
     };
     let answer = ask().map_err(|error| {
@@ -87,8 +88,9 @@ fn try_linking(settings: &Settings, environment: &Environment) -> Result<()> {
     fs_err::write(scratch.path.join("probe.rs"), "")?;
     fs_err::write(&manifest, PROBE_MANIFEST)?;
     let triple = settings.target.triple();
-    let (sh, cargo, folder) =
-        (environment.shell()?, environment.program(&settings.cargo)?, &scratch.path);
+    let sh = environment.shell()?;
+    let cargo = environment.program(&settings.cargo)?;
+    let folder = &scratch.path;
     let command = cmd!(
         sh,
         "{cargo} rustc --quiet --offline --color=never --release --target {triple}

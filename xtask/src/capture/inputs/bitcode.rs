@@ -58,15 +58,16 @@ impl<'a> Bitcode<'a> {
         inputs: &Inputs,
         patches: Option<&Status>,
     ) -> Self {
-        let (source, unread) = (&settings.source, Patterns::among_helpers(&settings.source));
+        let source = &settings.source;
+        let unread = Patterns::among_helpers(&settings.source);
         let given = Patterns::of_settings(settings);
         let counts = |file: &Utf8PathBuf| {
             file.starts_with(source.join(BITCODE_FOLDER))
                 && !unread.matches(file)
                 && !given.matches(file)
         };
-        let own = inputs.digests.iter().filter(|(file, _)| counts(file));
-        let (helpers, bitcode) = own
+        let in_folder = inputs.digests.iter().filter(|(file, _)| counts(file));
+        let (helpers, bitcode) = in_folder
             .map(|(file, digest)| (file.clone(), *digest))
             .partition(|(file, _)| is_helper(source, file));
         let last = files::read_json::<Folder>(&settings.record_file("bitcode"), 16 * files::MIB)
@@ -162,22 +163,22 @@ impl<'a> Bitcode<'a> {
         }
         let is_the_commits = !self.changed.contains(file);
         let is_new = !is_as_recorded && !is_the_commits;
-        let own = Written::of(file).pop()?;
+        let bitcode = Written::of(file).pop()?;
         suspects.into_iter().find(|helper| {
             let Some(Written { changed, .. }) = Written::of(helper).pop() else {
                 // It is gone, at a time that only its folder's mtime may still show.
                 let folder = helper.ancestors().find(|folder| folder.exists()).map_or(0, modified);
                 let recorded =
                     last.map_or(i64::MAX, |_| modified(&self.settings.record_file("bitcode")));
-                return !is_new && own.modified < folder && own.modified <= recorded;
+                return !is_new && bitcode.modified < folder && bitcode.modified <= recorded;
             };
             let have_one_origin = is_the_commits && !self.changed.contains(helper)
                 || self.patched.contains(file) && self.patched.contains(helper);
             if have_one_origin && !is_as_recorded {
-                return own.changed + WRITTEN_TOGETHER < changed;
+                return bitcode.changed + WRITTEN_TOGETHER < changed;
             }
             // Within one tick of the clock, only new bytes show which came first.
-            own.modified < changed || own.modified == changed && !is_new
+            bitcode.modified < changed || bitcode.modified == changed && !is_new
         })
     }
 
@@ -201,7 +202,8 @@ impl<'a> Bitcode<'a> {
         let times: BTreeMap<_, _> =
             self.now.bitcode.keys().map(|file| (file, modified(file))).collect();
 
-        let (sh, program) = (environment.shell()?, environment.program(program)?);
+        let sh = environment.shell()?;
+        let program = environment.program(program)?;
         sh.change_dir(&settings.root);
         let command =
             cmd!(sh, "{program} {arguments...}").env("ZLUDA_SOURCE_ROOT", &settings.source);

@@ -92,12 +92,15 @@ pub fn what_it_lacks(
     inputs: &Inputs,
     patched: Option<&Utf8Path>,
 ) -> Result<Option<String>> {
-    let (source, origin) = (inputs.below(tree), Origin::read(llvm));
-    let changed = origin.as_ref().map(|origin| differing(&origin.source, &source).pop_last());
-    let changed =
-        changed.map(|name| name.map(|name| Written::latest(&paths::tidy(&tree.join(name)))));
+    let source = inputs.below(tree);
+    let origin = Origin::read(llvm);
+    let last_changed =
+        origin.as_ref().and_then(|origin| differing(&origin.source, &source).pop_last());
+    let changed = last_changed.map(|name| Written::latest(&paths::tidy(&tree.join(name))));
     if !is_built_from(llvm, tree) {
-        return Ok(changed.unwrap_or(patched.map(Into::into)).map(|file| {
+        // Without a record of its origin, it is taken to be upstream's.
+        let lacking = if origin.is_some() { changed } else { patched.map(Into::into) };
+        return Ok(lacking.map(|file| {
             format!("`{llvm}` was not built from this source, so it cannot have the change of `{file}`\nset `llvm` in xtask.toml to a new folder, and run `cargo xtask build-llvm`")
         }));
     }
@@ -107,13 +110,13 @@ pub fn what_it_lacks(
         let edits = edited
             .filter(|file| file != tree)
             .flat_map(|file| Written::of(&file))
-            .map(|own| (own.file, own.changed));
+            .map(|written| (written.file, written.changed));
         let all =
             walk::stamps_in_llvm(tree)?.into_iter().map(|(file, stamp)| (file, stamp.modified));
         Ok(edits.chain(all).find(|(_, time)| *time > built).map(|(file, _)| file))
     };
     let linked = last_linked(llvm);
-    let missed = match (origin, changed.flatten()) {
+    let missed = match (origin, changed) {
         (Some(Origin { finished: None, .. }), _) => {
             return Ok(Some(format!(
                 "the last build of `{llvm}` has not finished\nrun `cargo xtask build-llvm`"

@@ -57,7 +57,8 @@ impl Inputs {
     /// `base` is the setting.
     pub fn of_walk(walk: Walk, base: Option<&str>) -> Result<Self> {
         let Upstream { floors, changes } = Upstream::compare(&walk.repositories, base)?;
-        let (mut digests, mut files) = (Digests::new(), walk.files);
+        let mut digests = Digests::new();
+        let mut files = walk.files;
         for tree in &walk.llvm_sources {
             // Git knows a tree by its content: its floor, and the files that differ from that.
             let Some(floor) = floors.get(tree) else {
@@ -141,16 +142,16 @@ impl Written {
     pub fn backdated(input: &Utf8Path, time: i64) -> Option<Utf8PathBuf> {
         Self::of(input)
             .into_iter()
-            .find(|own| own.changed > time && own.modified <= time)
-            .map(|own| own.file)
+            .find(|written| written.changed > time && written.modified <= time)
+            .map(|written| written.file)
     }
 
     /// The file to name for an input that has changed.
     pub fn latest(input: &Utf8Path) -> Utf8PathBuf {
         Self::of(input)
             .into_iter()
-            .max_by_key(|own| own.changed)
-            .map_or(input.into(), |own| own.file)
+            .max_by_key(|written| written.changed)
+            .map_or(input.into(), |written| written.file)
     }
 }
 

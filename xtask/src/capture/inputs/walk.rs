@@ -61,7 +61,7 @@ impl Walk {
         entries.into_iter().try_for_each(|entry| self.add(entry, depth + 1))
     }
 
-    fn add(&mut self, (path, kind): Entry, depth: usize) -> Result<()> {
+    fn add(&mut self, (path, kind): TypedPath, depth: usize) -> Result<()> {
         let name = path.file_name().unwrap_or("");
         // Ninja rewrites its logs, and we ours, in a run that builds nothing.
         let is_log = self.is_inside_llvm && (name.starts_with('.') || name.ends_with(".log"));
@@ -112,10 +112,10 @@ pub fn stamps_in_llvm(tree: &Utf8Path) -> Result<Vec<(Utf8PathBuf, Stamp)>> {
     Ok(parts.into_iter().flatten().collect())
 }
 
-type Entry = (Utf8PathBuf, std::fs::FileType);
+type TypedPath = (Utf8PathBuf, std::fs::FileType);
 
 /// The entries of a folder. Neither cargo nor rustc can name one whose name is not UTF-8.
-fn entries(folder: &Utf8Path) -> Result<Vec<Entry>> {
+fn entries(folder: &Utf8Path) -> Result<Vec<TypedPath>> {
     let mut entries = Vec::new();
     for entry in fs_err::read_dir(folder)? {
         let entry = entry?;

@@ -184,9 +184,9 @@ fn check_self_contained(
             !workspace.is_cargos(file),
             "the new library loads `{file}` from cargo's folder, which is no part of the copy\nlink that statically, or add it to `companions` in xtask.toml"
         );
-        let mut own = [&settings.root, &settings.source].into_iter().chain(&runtime);
+        let mut in_project = [&settings.root, &settings.source].into_iter().chain(&runtime);
         ensure!(
-            !own.any(|folder| file.starts_with(folder)),
+            !in_project.any(|folder| file.starts_with(folder)),
             "the copy loads `{file}`, and would not work without it\nadd it to `companions` in xtask.toml, and take its folder out of the library's rpath"
         );
     }
@@ -199,7 +199,9 @@ fn excuse(
     lacked_before: &BTreeSet<Need>,
     bundled: &[Utf8PathBuf],
 ) -> Result<(Vec<String>, BTreeSet<String>)> {
-    let (mut excused, mut unchecked, mut problems) = (Vec::new(), BTreeSet::new(), Vec::new());
+    let mut excused = Vec::new();
+    let mut unchecked = BTreeSet::new();
+    let mut problems = Vec::new();
     let (mut rocm_symbols, mut symbols) = (Vec::new(), Vec::new());
     // Libraries sort before symbols.
     for need in missing {

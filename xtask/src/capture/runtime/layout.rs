@@ -104,8 +104,8 @@ impl Layout {
     }
 
     fn delivered(settings: &Settings, runtime: &Utf8Path, problems: &mut Problems) -> Result<Self> {
-        let (runtime, build) =
-            (paths::resolve(runtime)?, paths::resolve(&settings.build_folder())?);
+        let runtime = paths::resolve(runtime)?;
+        let build = paths::resolve(&settings.build_folder())?;
         let mut layout = Self::default();
         layout.add_origin(runtime.clone(), Utf8PathBuf::new())?;
         while let Some((place, link)) = layout.links.pop_front() {
@@ -216,8 +216,9 @@ impl Layout {
         let names = target.library_names();
         let libraries_in = |folder: &Utf8Path| -> Vec<Utf8PathBuf> {
             let paths = names.iter().filter_map(|name| {
-                let is_it = |own: &str| {
-                    own == *name || target.is_windows() && own.eq_ignore_ascii_case(name)
+                let is_it = |file_name: &str| {
+                    file_name == *name
+                        || target.is_windows() && file_name.eq_ignore_ascii_case(name)
                 };
                 files::list(folder).ok()?.into_iter().find(|entry| is_it(&entry.name))
             });
@@ -240,7 +241,7 @@ impl Layout {
             let size = |file| Stamp::read(file).map(|stamp| stamp.size);
             a == b || size(a) == size(b) && files::sha256(a).ok() == files::sha256(b).ok()
         };
-        let is_delivered = |item: &Item| matches!(item, Item::File { real, .. } if delivered.iter().any(|own| is_same(own, real)));
+        let is_delivered = |item: &Item| matches!(item, Item::File { real, .. } if delivered.iter().any(|library| is_same(library, real)));
         let places = self.items.iter().filter(|(_, item)| is_delivered(item));
         self.library_places = places.map(|(place, _)| place.clone()).collect();
         ensure!(!self.library_places.is_empty(), missing());

@@ -62,7 +62,8 @@ impl Runtime {
 
     /// Unlike `load`, `ldd` goes on after the first thing that is missing.
     pub fn trace_with_loader(&self) -> Result<Trace> {
-        let (sh, mut trace) = (Shell::new()?, Trace::default());
+        let sh = Shell::new()?;
+        let mut trace = Trace::default();
         for file in &self.loaded {
             let output =
                 process::output(self.isolated(cmd!(sh, "ldd -r {file}"))?, process::SHORT)?;
@@ -110,8 +111,9 @@ impl Runtime {
                     continue;
                 }
                 let is_named = |file: &&Utf8PathBuf| {
-                    file.file_name().is_some_and(|own| {
-                        own == name || platform.is_windows() && own.eq_ignore_ascii_case(&name)
+                    file.file_name().is_some_and(|file_name| {
+                        file_name == name
+                            || platform.is_windows() && file_name.eq_ignore_ascii_case(&name)
                     })
                 };
                 let mut candidates = self

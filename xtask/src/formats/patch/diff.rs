@@ -23,7 +23,9 @@ pub fn starts_file(lines: &[&[u8]]) -> bool {
 
 /// Which of a patch's lines are its diff. Fails if git would do something else than that says.
 pub fn locate(lines: &[&[u8]]) -> Result<Range<usize>> {
-    let (mut start, mut signature, mut at) = (None, None, 0);
+    let mut start = None;
+    let mut signature = None;
+    let mut at = 0;
     while let Some(line) = lines.get(at) {
         if starts_file(&lines[at..]) {
             start.get_or_insert(at);
@@ -147,7 +149,8 @@ fn name_after<'a>(mark: &[u8], line: &'a [u8]) -> Option<&'a [u8]> {
 
 /// Each line that is added or removed, with its sign, after the name of its file without the folders.
 pub fn changed_lines(diff: &[u8]) -> HashSet<(&[u8], &[u8])> {
-    let (mut changed, mut file) = (HashSet::new(), &b""[..]);
+    let mut changed = HashSet::new();
+    let mut file = &b""[..];
     for line in lines(diff) {
         match name_after(b"--- ", line).or_else(|| name_after(b"+++ ", line)) {
             Some(b"/dev/null") => {}

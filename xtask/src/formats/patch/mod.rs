@@ -96,7 +96,9 @@ pub fn as_git_wrote_it(saved: &[u8]) -> Result<Vec<u8>> {
 pub fn commits(text: &[u8]) -> Vec<&[u8]> {
     let has_diff = |piece: &[u8]| memmem::find(piece, b"\ndiff --git ").is_some();
     let last_diff = memmem::rfind(text, b"\ndiff --git ").unwrap_or(0);
-    let (mut pieces, mut start, mut previous_mail) = (Vec::new(), 0, 0);
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut previous_mail = 0;
     for date in memmem::find_iter(&text[..last_diff], MAIL_DATE) {
         let mail = memchr::memrchr(b'\n', &text[..date]).map_or(0, |end| end + 1);
         if text[mail..].starts_with(b"From ") {

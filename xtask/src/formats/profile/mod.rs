@@ -38,7 +38,8 @@ pub struct Summary {
 /// Passes on each kernel's name and timing. The content alone says which kind of file it is.
 pub fn read(text: &mut dyn Read, each: EachTiming<'_>) -> Result<Summary> {
     let marker = Finder::new(log::MARKER);
-    let (mut unusable, mut remarks) = (Unusable::default(), Remarks::default());
+    let mut unusable = Unusable::default();
+    let mut remarks = Remarks::default();
     let mut table: Option<Table> = None;
     let mut is_log = false;
     for_each_line(text, &mut |number, line| {
@@ -73,7 +74,7 @@ pub const TO_GET_CSV: &str = "profile with `rocprofv3 --kernel-trace --output-fo
 /// Names a format that is not read here, and what to do, from a file's first bytes and extension.
 pub fn other_format(start: &[u8], extension: Option<&str>) -> Option<String> {
     let is_named =
-        |names: &[&str]| extension.is_some_and(|own| names.contains(&&*own.to_lowercase()));
+        |names: &[&str]| extension.is_some_and(|ending| names.contains(&&*ending.to_lowercase()));
     let format = match start.trim_ascii_start() {
         [0x1f, 0x8b, ..]
         | [b'P', b'K', 3, 4, ..]
@@ -99,14 +100,16 @@ fn for_each_line(
     each: &mut dyn FnMut(usize, &[u8]) -> Result<()>,
 ) -> Result<()> {
     let mut buffer = vec![0; LONGEST_LINE];
-    let (mut held, mut number) = (0, 1);
+    let mut held = 0;
+    let mut number = 1;
     loop {
         ensure!(held < LONGEST_LINE, "line {number} is longer than the limit of 1 MiB");
         let count = text.read(&mut buffer[held..])?;
         if count == 0 {
             buffer[held] = b'\n';
         }
-        let (filled, mut start) = (&buffer[..held + count.max(1)], 0);
+        let filled = &buffer[..held + count.max(1)];
+        let mut start = 0;
         for end in memchr::memchr2_iter(b'\n', b'\r', filled) {
             if let Err(error) = each(number, filled[start..end].trim_ascii_end()) {
                 return Err(error.context(format!("line {number}")));

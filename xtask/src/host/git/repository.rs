@@ -242,7 +242,8 @@ impl Repository {
             )
             .envs(["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"].map(|name| (name, committer)));
         let id = Id(text_of(&self.feed(command, message.as_bytes())?));
-        let (committer, message) = (committer.into(), message.into());
+        let committer = committer.into();
+        let message = message.into();
         Ok(Commit { id, parents, tree: tree.clone(), date, committer, message })
     }
 

@@ -52,7 +52,8 @@ impl Launcher {
         let xtask = std::env::current_exe()?;
         let trace = folder.join("loads");
         fs_err::create_dir(&trace)?;
-        let (offset, bytes) = (fatbin.offset.to_string(), fatbin.identity.bytes.to_string());
+        let offset = fatbin.offset.to_string();
+        let bytes = fatbin.identity.bytes.to_string();
         let command =
             cmd!(sh, "{xtask} load-module {library} {dll} {offset} {bytes} {trace} {stand_in...}");
         let of_the_shell =
@@ -65,8 +66,8 @@ impl Launcher {
             .env("XDG_CACHE_HOME", &folder)
             .env("ZLUDA_CACHE_DIR", &folder);
 
-        let (mut log, mut last_words) =
-            (fs_err::File::create_new(log_in(&folder))?, VecDeque::new());
+        let mut log = fs_err::File::create_new(log_in(&folder))?;
+        let mut last_words = VecDeque::new();
         let ending = process::stream(command, *timeout, &mut |_, line| {
             let text = String::from_utf8_lossy(line);
             let words: String =
@@ -77,7 +78,7 @@ impl Launcher {
         })?;
         let mut loaded = loads::read(&trace)?;
         if let Some(loaded) = &mut loaded {
-            loaded.retain(|file| !stand_in.iter().any(|own| os::is_same_place(own, file)));
+            loaded.retain(|file| !stand_in.iter().any(|stub| os::is_same_place(stub, file)));
         }
         fs_err::remove_dir_all(trace)?;
         Ok(Attempt { folder, ending, last_words: last_words.into(), loaded })

@@ -71,7 +71,7 @@ impl<'a> Row<'a> {
     }
 }
 
-pub enum Outcome<'a> {
+pub enum JobResult<'a> {
     Compiled(Row<'a>),
     Failed(String),
 }
@@ -83,10 +83,10 @@ fn judge<'a>(
     library: &Utf8Path,
     fatbin: &'a HashedFatbin,
     switches: &Switches,
-) -> Result<Outcome<'a>> {
+) -> Result<JobResult<'a>> {
     let row = match Row::read(&attempt.folder, fatbin) {
         Ok(Some(row)) => row,
-        Err(error) => return Ok(Outcome::Failed(format!("{error:#}"))),
+        Err(error) => return Ok(JobResult::Failed(format!("{error:#}"))),
         Ok(None) => {
             let has_cache =
                 Cache::file_in(&attempt.folder).is_some() || attempt.folder.join("zluda").exists();
@@ -94,10 +94,11 @@ fn judge<'a>(
                 has_cache || !attempt.ending.succeeded(),
                 "`{library}` does not keep its cache where XDG_CACHE_HOME or ZLUDA_CACHE_DIR says\nname a ZLUDA with d4r's patches"
             );
-            return Ok(Outcome::Failed(attempt.excuse()));
+            return Ok(JobResult::Failed(attempt.excuse()));
         }
     };
-    let (wanted, compilation) = (switches.clone().compared(), &row.variant.compilation);
+    let wanted = switches.clone().compared();
+    let compilation = &row.variant.compilation;
     ensure!(
         compilation.switches == wanted,
         "`{library}` was given the switches \"{wanted}\", but compiled with \"{}\"\nonly a ZLUDA with d4r's patches knows switches and variants; otherwise pass --switches \"\", and no --variant",
@@ -110,7 +111,7 @@ fn judge<'a>(
         "`{library}` did not compile with native FP8, which is on for {}, so the runtime would refuse the pack\nadd {FP8_NATIVE}=0 to the switches, here and where the pack runs",
         compilation.arch
     );
-    Ok(Outcome::Compiled(row))
+    Ok(JobResult::Compiled(row))
 }
 
 impl<'a> Compiler<'a> {
@@ -123,17 +124,19 @@ impl<'a> Compiler<'a> {
         store: &'a Store,
         contents: &'a Contents,
     ) -> Result<Self> {
-        let (library, mut tried) = (&launcher.library, Vec::new());
+        let library = &launcher.library;
+        let mut tried = Vec::new();
         let mut first_failure = None;
         for fatbin in fatbins {
             let attempt = launcher.run(fatbin, switches, store.new_folder()?)?;
             let loaded = check_start(&attempt, library, target)?;
             let outcome = judge(&attempt, library, fatbin, switches)?;
-            let (id, log) = (fatbin.identity.fnv, attempt.log());
+            let id = fatbin.identity.fnv;
+            let log = attempt.log();
             tried.push((id, attempt));
             let row = match outcome {
-                Outcome::Compiled(row) => row,
-                Outcome::Failed(reason) => {
+                JobResult::Compiled(row) => row,
+                JobResult::Failed(reason) => {
                     first_failure.get_or_insert((id, reason, log));
                     continue;
                 }
@@ -150,7 +153,8 @@ impl<'a> Compiler<'a> {
             let build = store.build_folder(arch, Sha256::of_value(&key)?);
             let probed = row.variant.clone();
             let places = (&loaded, env::var(os::LIBRARY_PATH), paths::absolute(".".into())?);
-            let (searched, usual) = (Sha256::of_value(&places)?, switches.clone());
+            let searched = Sha256::of_value(&places)?;
+            let usual = switches.clone();
             let compiler =
                 Self { launcher, store, contents, probed, loaded, searched, usual, build, tried };
             compiler.forget_unless_it_gave(&row, fatbin)?;
@@ -218,11 +222,11 @@ impl<'a> Compiler<'a> {
         set: &Utf8Path,
         fatbin: &'f HashedFatbin,
         switches: &Switches,
-    ) -> Result<Outcome<'f>> {
+    ) -> Result<JobResult<'f>> {
         let loaded = self.contents.of(self.loaded.iter().chain(attempt.loaded.iter().flatten()))?;
         self.contents.named_by(switches)?;
         let row = match judge(attempt, &self.launcher.library, fatbin, switches)? {
-            Outcome::Compiled(row) => row,
+            JobResult::Compiled(row) => row,
             failed => return Ok(failed),
         };
         let arch = &row.variant.compilation.arch;
@@ -239,7 +243,7 @@ impl<'a> Compiler<'a> {
         let folder = set.join(fatbin.identity.fnv.to_string());
         store::remove(&folder)?;
         fs_err::rename(&attempt.folder, folder)?;
-        Ok(Outcome::Compiled(row))
+        Ok(JobResult::Compiled(row))
     }
 }
 

@@ -32,7 +32,8 @@ impl Contents {
     }
 
     fn of_file(&self, file: &Utf8Path) -> Result<Option<Sha256>> {
-        let (mut seen, stamp) = (parallel::lock(&self.0), Stamp::read(file));
+        let mut seen = parallel::lock(&self.0);
+        let stamp = Stamp::read(file);
         let earlier = seen.get(file).copied();
         if let Some(earlier) = earlier.filter(|earlier| earlier.stamp == stamp) {
             return Ok(earlier.digest);

@@ -66,8 +66,11 @@ impl Maker<'_> {
         output: &'a Output,
         find: FindObject<'_>,
     ) -> Result<Ready<'a>> {
-        let (staged, mut manifest) = (output.stage()?, self.header(variant)?);
-        let (mut missing, mut lost, mut seen) = (BTreeMap::new(), Vec::new(), HashMap::new());
+        let staged = output.stage()?;
+        let mut manifest = self.header(variant)?;
+        let mut missing = BTreeMap::new();
+        let mut lost = Vec::new();
+        let mut seen = HashMap::new();
         for Damage { offset, .. } in &self.dll.damaged {
             let line = gaps::damage_at(*offset);
             if self.accepted.has_damage(&line) {
@@ -91,7 +94,8 @@ impl Maker<'_> {
                     let name = format!("{id}.co");
                     fs_err::write(staged.folder().join(MODULES).join(&name), &object.bytes)?;
                     lost.extend(lost_kernels(id, &object));
-                    let (ptx, sha256) = (object.ptx.identity, Sha256::of(&object.bytes));
+                    let ptx = object.ptx.identity;
+                    let sha256 = Sha256::of(&object.bytes);
                     Some(Module { ptx, sha256, file: name.parse()? })
                 }
                 None if fatbin.has_ptx => {
@@ -123,7 +127,8 @@ impl Maker<'_> {
 
     /// Read back through the parser, so that nothing from the cache becomes a line that it would refuse.
     fn header(&self, variant: &Variant) -> Result<Manifest> {
-        let (dll, compilation) = (self.dll, &variant.compilation);
+        let dll = self.dll;
+        let compilation = &variant.compilation;
         serde_json::from_str::<serde_json::Value>(&compilation.attributes)
             .context("the cache's `backend_key` is not JSON")?;
         let lines = [

@@ -144,7 +144,8 @@ fn launched_modules(request: &Request, dll: &Dll) -> Result<Option<BTreeSet<Fatb
     if request.profiles.is_empty() {
         return Ok(None);
     }
-    let (index, mut launched) = (KernelIndex::new(dll.kernels()), BTreeSet::new());
+    let index = KernelIndex::new(dll.kernels());
+    let mut launched = BTreeSet::new();
     for (profile, names) in &request.profiles {
         let kernels = Vec::from_iter(names.iter().flat_map(|name| index.find(name)));
         ensure!(
@@ -213,7 +214,8 @@ fn plan<'a>(
 
 /// The jobs that the store has not done, and the number of those that it has.
 fn pending_jobs<'a>(planned: &'a [Planned<'a>]) -> Result<(Vec<Job<'a>>, usize)> {
-    let (mut pending, mut reused) = (Vec::new(), 0);
+    let mut pending = Vec::new();
+    let mut reused = 0;
     // Two names for one set of switches share their jobs.
     let mut sets = HashSet::new();
     for pack in planned.iter().filter(|pack| sets.insert(&pack.set)) {
@@ -223,7 +225,8 @@ fn pending_jobs<'a>(planned: &'a [Planned<'a>]) -> Result<(Vec<Job<'a>>, usize)>
                 reused += 1;
                 continue;
             }
-            let tried = compiler.tried.iter().find(|(own, _)| own == id && *variant == DEFAULT);
+            let tried =
+                compiler.tried.iter().find(|(module, _)| module == id && *variant == DEFAULT);
             let tried = tried.map(|(_, attempt)| attempt);
             pending.push(Job { compiler, variant, switches, set, fatbin, tried });
         }
@@ -233,7 +236,8 @@ fn pending_jobs<'a>(planned: &'a [Planned<'a>]) -> Result<(Vec<Job<'a>>, usize)>
 
 /// Every `default` must have every module, every variant a pack, and every module its kernels.
 fn faults(maker: &Maker<'_>, planned: &[Planned<'_>], ready: &[Option<Ready<'_>>]) -> Vec<String> {
-    let (mut faults, mut lost) = (Vec::new(), BTreeMap::new());
+    let mut faults = Vec::new();
+    let mut lost = BTreeMap::new();
     for (pack, ready) in planned.iter().zip(ready) {
         let name = &pack.output.name;
         let Some(Ready { made, .. }) = ready else {
@@ -251,7 +255,7 @@ fn faults(maker: &Maker<'_>, planned: &[Planned<'_>], ready: &[Option<Ready<'_>>
                 ui::count(made.missing, "module")
             ));
         }
-        lost.extend(made.lost.iter().map(|own| (&own.kernel, own)));
+        lost.extend(made.lost.iter().map(|lost| (&lost.kernel, lost)));
     }
     faults.extend(gaps::complaint(lost.into_values()));
     faults

@@ -8,7 +8,7 @@ use anyhow::Result;
 use camino::Utf8Path;
 
 use super::attempt::Attempt;
-use super::compiler::{Compiler, Outcome};
+use super::compiler::{Compiler, JobResult};
 use crate::formats::switches::Switches;
 use crate::host::{os, parallel};
 use crate::pack::FailedModule;
@@ -86,13 +86,14 @@ impl Job<'_> {
             Some(attempt) if turn == Turn::First => attempt,
             _ => &compiler.launcher.run(fatbin, switches, compiler.store.new_folder()?)?,
         };
-        let Outcome::Failed(reason) = compiler.take(attempt, set, fatbin, switches)? else {
+        let JobResult::Failed(reason) = compiler.take(attempt, set, fatbin, switches)? else {
             return Ok(Ended::Compiled);
         };
         if attempt.lacked_memory() && turn == Turn::First {
             return Ok(Ended::LackedMemory);
         }
-        let (id, arch) = (fatbin.identity.fnv, compiler.target().clone());
+        let id = fatbin.identity.fnv;
+        let arch = compiler.target().clone();
         let log = compiler.store.keep_log(&attempt.log(), &format!("{id}-{variant}-{arch}"))?;
         ui::warn(format!("{id} did not compile as {variant} for {arch}: {reason}\nsee `{log}`"));
         Ok(Ended::Failed(FailedModule { variant: variant.into(), arch, id, reason, log }))
@@ -137,7 +138,9 @@ impl Tally {
         if self.told.is_none_or(|told| told.elapsed().as_secs() >= 2) {
             let left =
                 self.began.elapsed().as_secs_f64() * self.work_left as f64 / self.work_done as f64;
-            let (done, all, left) = (self.jobs_done, self.jobs, ui::duration(left));
+            let done = self.jobs_done;
+            let all = self.jobs;
+            let left = ui::duration(left);
             self.progress.tell(format_args!("{done} of {all} done, about {left} left"));
             self.told = Some(Instant::now());
         }

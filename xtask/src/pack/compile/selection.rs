@@ -112,9 +112,9 @@ fn join_clocks(mut variants: Vec<&Variant>) -> Vec<Variant> {
     variants.sort_by_key(|variant| Reverse(variant.rows.len()));
     let mut joined = BTreeMap::new();
     for variant in variants {
-        let own = &variant.compilation;
-        let attributes = serde_json::Value::from(own.attributes_but_clock()).to_string();
-        let key = (&own.arch, &own.switches, attributes, &own.build);
+        let compilation = &variant.compilation;
+        let attributes = serde_json::Value::from(compilation.attributes_but_clock()).to_string();
+        let key = (&compilation.arch, &compilation.switches, attributes, &compilation.build);
         let leader: &mut Variant = joined.entry(key).or_insert_with(|| variant.clone());
         for (hash, row) in &variant.rows {
             leader.rows.entry(hash.clone()).or_insert(*row);

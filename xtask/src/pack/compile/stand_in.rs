@@ -47,8 +47,8 @@ impl Needs {
         }
         for (file, symbols) in &mut needs {
             let imports = library.imports.iter().chain(&library.optional_imports);
-            let own = imports.filter(|import| is_from(import, file));
-            symbols.extend(own.map(|import| import.symbol.clone()));
+            let from_file = imports.filter(|import| is_from(import, file));
+            symbols.extend(from_file.map(|import| import.symbol.clone()));
             // These become C source and a file's name.
             let versions = symbols.iter().flat_map(|symbol| &symbol.version);
             for name in symbols.iter().map(|symbol| &symbol.name).chain(versions).chain([file]) {
@@ -69,7 +69,8 @@ impl Needs {
         folder: &Utf8Path,
     ) -> Result<Vec<Utf8PathBuf>> {
         let (compiler, arguments) = c_compiler()?;
-        let (sh, arguments) = (Shell::new()?, &arguments);
+        let sh = Shell::new()?;
+        let arguments = &arguments;
         sh.change_dir(folder);
         let mut built = Vec::new();
         for (file, symbols) in &self.0 {
@@ -165,7 +166,7 @@ mod tests {
         let needs = super::Needs::of(dll.into()).unwrap().0;
         assert_eq!(Vec::from_iter(needs.keys()), ["amdhip64_6.dll"]);
         assert_eq!(
-            Vec::from_iter(needs["amdhip64_6.dll"].iter().map(|own| &own.name)),
+            Vec::from_iter(needs["amdhip64_6.dll"].iter().map(|symbol| &symbol.name)),
             ["hipInit"]
         );
     }

@@ -93,7 +93,8 @@ fn keep_latest(parent: &Utf8Path, used: &[Utf8PathBuf], most: usize) -> Result<(
         fs_err::create_dir_all(folder)?;
         fs_err::write(folder.join(USED), "\n")?;
     }
-    let (mut others, used) = (keyed(parent), HashSet::<&Utf8PathBuf>::from_iter(used));
+    let mut others = keyed(parent);
+    let used = HashSet::<&Utf8PathBuf>::from_iter(used);
     others.retain(|folder| !used.contains(folder));
     others.sort_by_cached_key(|folder| Reverse(stamp::modified(&folder.join(USED))));
     others.iter().skip(most.saturating_sub(used.len())).try_for_each(|folder| remove(folder))

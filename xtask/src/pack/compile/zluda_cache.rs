@@ -95,15 +95,15 @@ impl Variant {
 
     /// With the fingerprint and the clock of `other`.
     pub fn signed_like(mut self, other: &Compilation) -> Self {
-        let own = &mut self.compilation;
-        self.zluda_version.replace_range(..own.build.len(), &other.build);
-        own.build = other.build.clone();
+        let compilation = &mut self.compilation;
+        self.zluda_version.replace_range(..compilation.build.len(), &other.build);
+        compilation.build = other.build.clone();
         // As text, so that the attributes stay in ZLUDA's order.
         if let (Some(old), Some(new), Some(at)) =
-            (own.clock(), other.clock(), own.attributes.find(CLOCK))
+            (compilation.clock(), other.clock(), compilation.attributes.find(CLOCK))
         {
-            let rest = own.attributes.split_off(at);
-            own.attributes += &rest.replacen(&old.to_string(), &new.to_string(), 1);
+            let rest = compilation.attributes.split_off(at);
+            compilation.attributes += &rest.replacen(&old.to_string(), &new.to_string(), 1);
         }
         self
     }
@@ -234,7 +234,7 @@ impl Cache {
     pub fn holds(&self, object: &OldObject) -> bool {
         let rows = self.rows_by_size.get_or_init(|| self.read_sizes().unwrap_or_default());
         let is_it =
-            |row: &RowId| self.object(*row).is_ok_and(|own| Sha256::of(own) == object.sha256);
+            |row: &RowId| self.object(*row).is_ok_and(|bytes| Sha256::of(bytes) == object.sha256);
         rows.get(&object.bytes).is_some_and(|rows| rows.iter().any(is_it))
     }
 

@@ -69,7 +69,8 @@ pub fn plan<'a>(
     allowed: &Allowed,
 ) -> Result<MergePlan<'a>> {
     let all = all.and_then(|folder| variants.get(folder));
-    let (mut taken, mut lacking) = (Taken::new(), Vec::new());
+    let mut taken = Taken::new();
+    let mut lacking = Vec::new();
     for id in base.ids() {
         let chosen = choices.get(&id).and_then(|folder| variants.get(folder));
         let Some(variant) = chosen.or(all) else { continue };
@@ -171,7 +172,8 @@ impl MergePlan<'_> {
 
     /// Returns the object's name and modes.
     fn place(&self, id: &ModuleId, placement: &Placement) -> Result<(String, Modes)> {
-        let (base, source) = (self.base, self.taken.get(id).copied().unwrap_or(self.base));
+        let base = self.base;
+        let source = self.taken.get(id).copied().unwrap_or(self.base);
         let context = || format!("module {id}");
         let Object { path, sha256 } = source.objects.get(id).with_context(context)?;
         let object =

@@ -21,7 +21,7 @@ pub fn check_name(base: &Collection, set: &KernelSet, out: &Utf8Path) -> Result<
     let is_for_accuracy = place.parent().and_then(Utf8Path::file_name) == Some(ACCURACY_FOLDER);
     let why = if !base.arch.runs_on(&name.arch) {
         format!("is for {}", base.arch)
-    } else if ReleaseName::of(&base.place).is_some_and(|own| own.is_fp8 != name.is_fp8) {
+    } else if ReleaseName::of(&base.place).is_some_and(|of_base| of_base.is_fp8 != name.is_fp8) {
         "differs from it in native FP8".into()
     } else if is_for_accuracy && set.accuracy.is_none() {
         "is no accuracy set".into()

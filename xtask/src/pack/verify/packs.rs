@@ -20,7 +20,7 @@ use crate::pack::{
 use crate::ui;
 
 /// A pack, and what is asked of it.
-pub struct Found {
+pub struct PackFolder {
     pub folder: Utf8PathBuf,
     /// Its name within a folder of packs, which must be its target.
     looked_up_as: Option<String>,
@@ -31,7 +31,7 @@ pub struct Found {
 }
 
 /// A pack, the packs in a folder of targets, or those in a folder of either that has a `default`.
-pub fn find(folder: &Utf8Path) -> Result<Vec<Found>> {
+pub fn find(folder: &Utf8Path) -> Result<Vec<PackFolder>> {
     let is_out = !is_pack(folder) && folder.join(DEFAULT).is_dir();
     if is_out { packs_in_out(folder) } else { packs_in(folder) }
 }
@@ -42,20 +42,20 @@ pub fn looks_like_one(folder: &Utf8Path) -> bool {
     is_pack(folder) || objects.iter().any(|object| object.name.ends_with(".co"))
 }
 
-fn packs_in_out(out: &Utf8Path) -> Result<Vec<Found>> {
+fn packs_in_out(out: &Utf8Path) -> Result<Vec<PackFolder>> {
     let default = out.join(DEFAULT);
     let mut packs = targets_in(&default)?;
     for entry in visible_folders(out)?.iter().filter(|entry| entry.name != DEFAULT) {
         for pack in targets_in(&entry.path)? {
             let base =
                 pack.looked_up_as.as_ref().map_or(default.clone(), |name| default.join(name));
-            packs.push(Found { base: Some(base), ..pack });
+            packs.push(PackFolder { base: Some(base), ..pack });
         }
     }
     Ok(packs)
 }
 
-fn targets_in(variant: &Utf8Path) -> Result<Vec<Found>> {
+fn targets_in(variant: &Utf8Path) -> Result<Vec<PackFolder>> {
     let mut packs = packs_in(variant)?;
     let first = packs.first().map(|pack| pack.folder.clone());
     packs.iter_mut().skip(1).for_each(|pack| pack.sibling = first.clone());
@@ -63,7 +63,7 @@ fn targets_in(variant: &Utf8Path) -> Result<Vec<Found>> {
 }
 
 /// Why a pack does not belong with the others of its OUT, as one that an earlier run has left does not.
-fn misfit(pack: &Found, header: &Header) -> Option<String> {
+fn misfit(pack: &PackFolder, header: &Header) -> Option<String> {
     if let Some(base) = pack.base.as_ref().filter(|base| !is_pack(base)) {
         return Some(format!("there is no pack `{base}` to merge it into; compile that too"));
     }
@@ -82,8 +82,9 @@ fn misfit(pack: &Found, header: &Header) -> Option<String> {
 }
 
 /// What the runtime may load when it is pointed at `folder`.
-fn packs_in(folder: &Utf8Path) -> Result<Vec<Found>> {
-    let found = |folder, looked_up_as| Found { folder, looked_up_as, base: None, sibling: None };
+fn packs_in(folder: &Utf8Path) -> Result<Vec<PackFolder>> {
+    let found =
+        |folder, looked_up_as| PackFolder { folder, looked_up_as, base: None, sibling: None };
     if is_pack(folder) || folder.join(MODULES).is_dir() {
         return Ok(vec![found(folder.into(), None)]);
     }
@@ -94,8 +95,9 @@ fn packs_in(folder: &Utf8Path) -> Result<Vec<Found>> {
     Ok(entries.into_iter().map(|entry| found(entry.path, Some(entry.name))).collect())
 }
 
-pub fn verify(pack: &Found, accepted: &Accepted, dlls: &[Dll]) -> Result<Verdict> {
-    let (folder, looked_up_as) = (&*pack.folder, pack.looked_up_as.as_deref());
+pub fn verify(pack: &PackFolder, accepted: &Accepted, dlls: &[Dll]) -> Result<Verdict> {
+    let folder = &*pack.folder;
+    let looked_up_as = pack.looked_up_as.as_deref();
     let mut verdict = Verdict { pack: folder.into(), ..Verdict::default() };
     let path = folder.join(MANIFEST);
     let read = || -> Result<_> {
@@ -126,7 +128,8 @@ pub fn verify(pack: &Found, accepted: &Accepted, dlls: &[Dll]) -> Result<Verdict
     verdict.findings.extend(gaps.map(|gap| format!("{path}: {gap}")));
     let modules: Vec<_> = manifest.modules().collect();
     let check = |module: &Module| {
-        let (path, arch) = (object_path(folder, module), &manifest.header.arch);
+        let path = object_path(folder, module);
+        let arch = &manifest.header.arch;
         let object = objects::check(path, module.sha256, arch, &Placement::Nowhere)?;
         object.kernels()?;
         object.check_loads()?;
@@ -144,8 +147,9 @@ pub fn verify(pack: &Found, accepted: &Accepted, dlls: &[Dll]) -> Result<Verdict
 }
 
 /// The runtime has no fallback: a fatbin without an entry fails to load.
-fn lacking(pack: &Found, manifest: &Manifest, accepted: &Accepted) -> Result<Vec<String>> {
-    let (folder, mut gaps) = (&pack.folder, Vec::new());
+fn lacking(pack: &PackFolder, manifest: &Manifest, accepted: &Accepted) -> Result<Vec<String>> {
+    let folder = &pack.folder;
+    let mut gaps = Vec::new();
     if manifest.entries.is_empty() {
         gaps.push("it has no entries, so every load fails; make the pack again".into());
     }
@@ -190,8 +194,9 @@ fn lacking(pack: &Found, manifest: &Manifest, accepted: &Accepted) -> Result<Vec
 /// The runtime knows a fatbin by its id and size.
 fn add_unserved(verdict: &mut Verdict, manifest: &Manifest, dll: &Dll) {
     let entry_of = |id| manifest.entries.get(&id).map(|entry| entry.fatbin);
-    for fatbin in dll.fatbins.iter().filter(|own| entry_of(own.identity.fnv) != Some(own.identity))
-    {
+    let unlisted =
+        dll.fatbins.iter().filter(|fatbin| entry_of(fatbin.identity.fnv) != Some(fatbin.identity));
+    for fatbin in unlisted {
         let kernels = BTreeSet::from_iter(fatbin.ptx.iter().flat_map(|ptx| &ptx.outline.kernels));
         verdict.findings.push(format!(
             "{}: it has no entry for fatbin {} of {}, with the kernels ({}); compile a pack from that DLL",

@@ -26,7 +26,7 @@ const DEEPEST: usize = 3;
 /// Says how many blocks `NAME_prep` is launched with.
 const PREP_BLOCKS: &str = "d4r_prep_blocks";
 
-pub struct Found {
+pub struct SetFolder {
     folder: Utf8PathBuf,
     /// It lies in a folder of sets, in which the runtime looks for its GPU's.
     is_in_release: bool,
@@ -49,8 +49,9 @@ pub fn looks_like_one(folder: &Utf8Path, is_looked_up: bool) -> bool {
         || !objects.iter().all(is_of_a_library)
 }
 
-pub fn find(root: &Utf8Path) -> Result<Vec<Found>> {
-    let (mut sets, mut folders) = (Vec::new(), vec![(root.to_path_buf(), 0)]);
+pub fn find(root: &Utf8Path) -> Result<Vec<SetFolder>> {
+    let mut sets = Vec::new();
+    let mut folders = vec![(root.to_path_buf(), 0)];
     let mut empty = Vec::new();
     while let Some((folder, depth)) = folders.pop() {
         if is_pack(&folder) {
@@ -67,7 +68,7 @@ pub fn find(root: &Utf8Path) -> Result<Vec<Found>> {
             empty.push(folder);
         }
     }
-    empty.retain(|own| sets.iter().any(|set| set.parent() == own.parent()));
+    empty.retain(|folder| sets.iter().any(|set| set.parent() == folder.parent()));
     sets.extend(empty);
     sets.sort();
     // A name that is only misspelt shows what its folder is meant to be.
@@ -79,17 +80,17 @@ pub fn find(root: &Utf8Path) -> Result<Vec<Found>> {
         sets.iter().filter(is_meant).filter_map(|set| set.parent()).collect();
     let found = sets.iter().map(|set| {
         let is_in_release = set != root && ReleaseName::of(set).is_some();
-        let release = set.ancestors().skip(1).filter(|own| releases.contains(own)).last();
+        let release = set.ancestors().skip(1).filter(|above| releases.contains(above)).last();
         let is_astray = release.is_some_and(|release| {
             let places = [release, &release.join(ACCURACY_FOLDER)];
             !is_in_release || !places.iter().any(|place| set.parent() == Some(place))
         });
-        Found { folder: set.clone(), is_in_release, is_astray }
+        SetFolder { folder: set.clone(), is_in_release, is_astray }
     });
     Ok(found.collect())
 }
 
-pub fn verify(set: &Found, dlls: &[Dll]) -> Result<Verdict> {
+pub fn verify(set: &SetFolder, dlls: &[Dll]) -> Result<Verdict> {
     let folder = &set.folder;
     if !folder.is_dir() {
         let findings =
@@ -151,14 +152,15 @@ fn object_faults(folder: &Utf8Path, objects: &Objects) -> Result<Vec<String>> {
 }
 
 fn check_object(name: &str, path: &Utf8Path, arch: Option<&GpuArch>) -> Result<(String, Modes)> {
-    let own = objects::target(path)?;
-    let (sha256, arch) = (files::sha256(path)?, arch.unwrap_or(&own));
+    let target = objects::target(path)?;
+    let sha256 = files::sha256(path)?;
+    let arch = arch.unwrap_or(&target);
     let object = objects::check(path.into(), sha256, arch, &Placement::Nowhere)?;
     let kernels = collection::holding(&ModuleId::Kernel(name.into()), object.kernels()?)
         .with_context(|| format!("`{path}`"))?;
     object.check_loads()?;
-    let (prep, is_blocks) =
-        (format!("{name}{PREP}"), |symbol: &Symbol| symbol.name == PREP_BLOCKS && symbol.size == 4);
+    let prep = format!("{name}{PREP}");
+    let is_blocks = |symbol: &Symbol| symbol.name == PREP_BLOCKS && symbol.size == 4;
     ensure!(
         kernels.iter().all(|kernel| kernel.name != prep) || object.symbols()?.iter().any(is_blocks),
         "`{path}` has `{prep}` and no global `{PREP_BLOCKS}` of 4 bytes, so ZLUDA drops it\ndefine that"
@@ -170,15 +172,17 @@ fn check_object(name: &str, path: &Utf8Path, arch: Option<&GpuArch>) -> Result<(
 fn rgba8_faults(folder: &Utf8Path) -> Result<Vec<String>> {
     let mut faults = Vec::new();
     let Some(rows) = read_list(folder, RGBA8, &mut faults)? else { return Ok(faults) };
-    let (path, true_rows) = (folder.join(RGBA8), KernelSet::read(folder)?.stores_rgba8);
+    let path = folder.join(RGBA8);
+    let true_rows = KernelSet::read(folder)?.stores_rgba8;
     let stale = rows.hashes.keys().filter(|name| !true_rows.contains_key(*name));
     faults.extend(stale.map(|name| format!("{path}: its row for `{name}` does not have the hash of {name}{EXTENSION}; write it again")));
     Ok(faults)
 }
 
 /// With a kernel less, an accuracy set would run that one translated.
-fn accuracy_fault(set: &Found, objects: &Objects) -> Option<String> {
-    let (folder, above) = (&set.folder, set.folder.parent()?);
+fn accuracy_fault(set: &SetFolder, objects: &Objects) -> Option<String> {
+    let folder = &set.folder;
+    let above = set.folder.parent()?;
     let fast = above.with_file_name(folder.file_name()?);
     let mut lacking = kernel_set::objects(&fast).ok()?;
     lacking.retain(|name, _| !objects.contains_key(name));
@@ -192,7 +196,7 @@ fn accuracy_fault(set: &Found, objects: &Objects) -> Option<String> {
     )
 }
 
-fn marker_fault(set: &Found) -> Option<String> {
+fn marker_fault(set: &SetFolder) -> Option<String> {
     let path = set.folder.join(ACCURACY);
     let is_owed = set.is_in_release && set.folder.parent()?.file_name() == Some(ACCURACY_FOLDER);
     let is_marked = files::read_start(&path, 2).is_ok_and(|start| start == b"1\n");
@@ -253,14 +257,16 @@ fn unserved(
     for name in objects.keys() {
         let defining =
             dlls.iter().zip(&hashes).filter_map(|(dll, all)| Some((dll, all.get(&**name)?)));
-        let is_listed = |own: &BTreeSet<Fnv>| {
-            list.is_none_or(|list| list.hashes.get(name).is_some_and(|all| !all.is_disjoint(own)))
+        let is_listed = |in_dll: &BTreeSet<Fnv>| {
+            list.is_none_or(|list| {
+                list.hashes.get(name).is_some_and(|all| !all.is_disjoint(in_dll))
+            })
         };
-        let why = match defining.clone().find(|(_, own)| !is_listed(own)) {
-            Some((dll, own)) => format!(
+        let why = match defining.clone().find(|(_, in_dll)| !is_listed(in_dll)) {
+            Some((dll, in_dll)) => format!(
                 "would not be served to {}, in which its PTX has the hash {}; see that the kernel fits that PTX, and list it",
                 dll.name,
-                ui::some_of(own)
+                ui::some_of(in_dll)
             ),
             None if defining.count() == 0 && !dlls.is_empty() => {
                 "would not be served, since no DLL that was given has that kernel; give its DLL too, or remove it".into()

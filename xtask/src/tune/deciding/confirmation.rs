@@ -57,14 +57,15 @@ pub fn confirm(pack: &[(&Contest, Sha256)], earlier: &Evidence<'_>, runs: &[Run]
     let now = Evidence::new(runs, earlier.fit.variances);
     let expect = |modules: &[_]| evidence::compare(slice::from_ref(earlier), modules);
     // A pin has not been timed before.
-    let known: Vec<_> = pack.iter().copied().filter(|own| expect(&[*own]).is_some()).collect();
-    let (expected, measured) = (expect(&known), measure(&now, earlier, pack));
+    let known: Vec<_> = pack.iter().copied().filter(|pick| expect(&[*pick]).is_some()).collect();
+    let expected = expect(&known);
+    let measured = measure(&now, earlier, pack);
 
-    let has_turned_slower = |own: &&(&Contest, Sha256)| {
-        let gain = evidence::compare(slice::from_ref(&now), &[**own]).and_then(Ratio::gain);
+    let has_turned_slower = |pick: &&(&Contest, Sha256)| {
+        let gain = evidence::compare(slice::from_ref(&now), &[**pick]).and_then(Ratio::gain);
         gain.is_some_and(|gain| gain.high < 0.0)
     };
-    let is_unexpected = known.iter().any(|own| has_turned_slower(&own))
+    let is_unexpected = known.iter().any(|pick| has_turned_slower(&pick))
         || expected.zip(measure(&now, earlier, &known)).is_some_and(disagree)
         || unshared(pack, earlier, &now).max(unshared(pack, &now, earlier)) > NOTABLE_SHARE;
     let measured_gain = measured.and_then(Ratio::gain);
@@ -84,7 +85,7 @@ pub fn confirm(pack: &[(&Contest, Sha256)], earlier: &Evidence<'_>, runs: &[Run]
         slower_modules: pack
             .iter()
             .filter(has_turned_slower)
-            .map(|(own, _)| own.id.clone())
+            .map(|(contest, _)| contest.id.clone())
             .collect(),
         is_steady: is_steady(runs, earlier),
     }
@@ -93,10 +94,11 @@ pub fn confirm(pack: &[(&Contest, Sha256)], earlier: &Evidence<'_>, runs: &[Run]
 fn is_steady(runs: &[Run], earlier: &Evidence<'_>) -> bool {
     let [first, second, ..] = runs else { return false };
     let cost = |run: &Run, other: &Run| -> f64 {
-        let controls = run.times.iter().filter(|own| other.loaded.contains(&own.object));
-        controls.map(|own| own.time.launches * own.time.nanoseconds).sum()
+        let controls = run.times.iter().filter(|timed| other.loaded.contains(&timed.object));
+        controls.map(|timed| timed.time.launches * timed.time.nanoseconds).sum()
     };
-    let (one, other) = (cost(first, second), cost(second, first));
+    let one = cost(first, second);
+    let other = cost(second, first);
     let margin = 3.0 * (2.0 * earlier.fit.variances.drift.variance).sqrt();
     one > 0.0 && (one / other).ln().abs() <= margin
 }
@@ -114,9 +116,9 @@ fn measure(
     if slowdown <= 3.0 * variance.sqrt() {
         return Some(ratio);
     }
-    let doubt = ratio.doubt.map(|own| Doubt {
-        variance: own.variance + variance,
-        margin_squared: own.margin_squared + 9.0 * variance,
+    let doubt = ratio.doubt.map(|doubt| Doubt {
+        variance: doubt.variance + variance,
+        margin_squared: doubt.margin_squared + 9.0 * variance,
     });
     Some(Ratio { log: ratio.log + slowdown, doubt })
 }
@@ -133,7 +135,7 @@ fn disagree((expected, measured): (Ratio, Ratio)) -> bool {
 /// The share of the time in `one` that goes to modules which `other` never launched.
 fn unshared(pack: &[(&Contest, Sha256)], one: &Evidence<'_>, other: &Evidence<'_>) -> f64 {
     let contests = || pack.iter().map(|(contest, _)| *contest);
-    let own = contests().filter(|contest| other.base_ms(contest) == 0.0);
-    own.map(|contest| one.base_ms(contest)).sum::<f64>()
+    let only_in_one = contests().filter(|contest| other.base_ms(contest) == 0.0);
+    only_in_one.map(|contest| one.base_ms(contest)).sum::<f64>()
         / contests().map(|contest| one.base_ms(contest)).sum::<f64>()
 }

@@ -202,9 +202,11 @@ fn decide_module(
     let times: Vec<VariantTime> = times.collect();
     let has = |test: &dyn Fn(&VariantTime) -> bool| times.iter().any(test);
 
-    let is_base_known = workloads
-        .iter()
-        .all(|evidence| !(1..bar.base_timings).contains(&evidence.base_timings(contest)));
+    let is_base_known = workloads.iter().all(|evidence| {
+        let timings = evidence.base_timings(contest);
+        let is_never_launched = timings == 0;
+        is_never_launched || timings >= bar.base_timings
+    });
     let slows_a_workload = |object: Sha256| {
         let alone = workloads.chunks(1).map(|one| evidence::compare(one, &[(contest, object)]));
         alone.filter_map(|ratio| ratio?.gain()).any(|gain| gain.high < 0.0)
@@ -245,7 +247,7 @@ fn decide_module(
 fn summarise(variant: usize, contests: &[Contest], workloads: &[Evidence<'_>]) -> VariantSummary {
     let (same, other): (Vec<&Contest>, Vec<&Contest>) =
         contests.iter().partition(|contest| contest.variants[variant].1 == Some(contest.base));
-    let own: BTreeSet<Sha256> =
+    let of_variant: BTreeSet<Sha256> =
         other.iter().filter_map(|contest| contest.variants[variant].1).collect();
     let of_base: BTreeSet<Sha256> = contests.iter().map(|contest| contest.base).collect();
     let drifts = |is_counted: &dyn Fn(&Run) -> bool| -> Vec<f64> {
@@ -253,12 +255,13 @@ fn summarise(variant: usize, contests: &[Contest], workloads: &[Evidence<'_>]) -
             workloads.iter().flat_map(|evidence| evidence.runs.iter().zip(&evidence.fit.drifts));
         runs.filter(|(run, _)| is_counted(run)).map(|(_, drift)| *drift).collect()
     };
-    let with_it = drifts(&|run| run.times.iter().any(|time| own.contains(&time.object)));
+    let with_it = drifts(&|run| run.times.iter().any(|time| of_variant.contains(&time.object)));
     let with_base = drifts(&|run| run.times.iter().all(|time| of_base.contains(&time.object)));
     let controls = same.iter().map(|contest| {
         workloads.iter().map(|evidence| evidence.timed_kernels(contest).len()).max().unwrap_or(0)
     });
-    let (control_kernels, drift) = (controls.sum(), mean(&with_it) - mean(&with_base));
+    let control_kernels = controls.sum();
+    let drift = mean(&with_it) - mean(&with_base);
     VariantSummary {
         pack: contests[0].variants[variant].0.clone(),
         runs: with_it.len(),

@@ -18,7 +18,7 @@ use crate::pack::collection::Collection;
 use crate::profiles::file::Profile;
 use crate::tune::field::Field;
 use crate::tune::fitting::evidence::{Contest, Run};
-use crate::tune::measuring::bench::{self, Bench, Outcome, Role};
+use crate::tune::measuring::bench::{self, Bench, FinishedRun, Role};
 use crate::tune::measuring::command::{NamedFile, UserCommand};
 use crate::tune::measuring::measurements::Reader;
 use crate::tune::outputs::record::{Event, FailedCheck, Fault, FaultKind, TuningRecord};
@@ -75,13 +75,14 @@ enum Command {
 impl<'a> Session<'a> {
     /// Adds a benchmark, with its recorded times unless one of its files has changed since.
     pub fn add_workload(&mut self, command: &'a UserCommand) -> Result<()> {
-        let (id, files) = (command.workload(self.field.arch())?, command.named_files());
+        let id = command.workload(self.field.arch())?;
+        let files = command.named_files();
         if self.workloads.iter().any(|known| known.id == id) {
             return Ok(());
         }
         let now = BTreeMap::from_iter(files.iter().map(|file| (&file.path, file.sha256)));
         let mut recorded =
-            self.record.known.workloads.get(&id).into_iter().flat_map(|own| &own.files);
+            self.record.known.workloads.get(&id).into_iter().flat_map(|workload| &workload.files);
         if let Some((path, _)) = recorded.find(|(path, sha256)| now.get(path) != Some(sha256)) {
             ui::note(format_args!("`{path}` has changed, so `{}` is measured again", command.text));
             self.record.add(Event::Distrust(id))?;
@@ -129,15 +130,18 @@ impl<'a> Session<'a> {
     pub fn dropped_variants(&self) -> Vec<Utf8PathBuf> {
         let known = &self.record.known;
         let has_crashed = |object: &&Sha256| {
-            known.faults.iter().any(|own| own.object == **object && own.kind == FaultKind::Crashed)
+            known
+                .faults
+                .iter()
+                .any(|fault| fault.object == **object && fault.kind == FaultKind::Crashed)
         };
         let is_dropped = |folder: &&Utf8PathBuf| {
             let rivals = self.field.contests.iter().flat_map(Contest::rivals);
-            let own: BTreeSet<Sha256> =
+            let of_variant: BTreeSet<Sha256> =
                 rivals.filter(|(_, first)| first == folder).map(|(object, _)| object).collect();
             let mut runs = self.workloads.iter().flat_map(|workload| known.runs(workload.id));
-            own.iter().filter(has_crashed).count() >= MOST_CRASHES
-                && runs.all(|run| run.loaded.is_disjoint(&own))
+            of_variant.iter().filter(has_crashed).count() >= MOST_CRASHES
+                && runs.all(|run| run.loaded.is_disjoint(&of_variant))
         };
         self.field.variants.keys().filter(is_dropped).cloned().collect()
     }
@@ -200,8 +204,9 @@ impl<'a> Session<'a> {
     /// Goes on narrowing the failed checks at which an earlier tuning was stopped.
     pub fn narrow_untraced(&mut self) -> Result<()> {
         for FailedCheck { check, objects, log } in self.record.known.untraced.clone() {
-            let is_it =
-                |own: &UserCommand| own.workload(self.field.arch()).is_ok_and(|id| id == check);
+            let is_it = |command: &UserCommand| {
+                command.workload(self.field.arch()).is_ok_and(|id| id == check)
+            };
             let choices = objects.iter().map(|object| self.field.source_of(*object)).collect();
             if let (Some(at), Some(choices)) = (self.checks.iter().position(is_it), choices) {
                 let reason = format!("the check failed before; see `{log}`");
@@ -280,13 +285,15 @@ impl<'a> Session<'a> {
     }
 
     fn start_benchmark(&mut self, at: usize, choices: &Choices) -> Result<Trial<Run>> {
-        let (pack, workload) = (self.bench.stage(choices)?, &mut self.workloads[at]);
+        let pack = self.bench.stage(choices)?;
+        let workload = &mut self.workloads[at];
         let outcome = self.bench.run(workload.command, Role::Benchmark, &pack.folder)?;
         workload.started += 1;
         let mut shows_use = false;
         let read = read_log("benchmark", &outcome, &pack).and_then(|profile| {
             shows_use = profile.remarks.selected_pack_runtime || pack.is_set();
-            let (is_in_use, not_loaded) = (!pack.is_set() || self.reader.shows_set_in_use(&profile), &profile.remarks.not_loaded);
+            let is_in_use = !pack.is_set() || self.reader.shows_set_in_use(&profile);
+let not_loaded = &profile.remarks.not_loaded;
             ensure!(
                 is_in_use || not_loaded.is_empty(),
                 "ZLUDA failed to load the set's kernels, and ran without them: {}\nsee the [d4r-native] lines of `{}`, and run `verify-pack` on the set",
@@ -324,7 +331,11 @@ impl<'a> Session<'a> {
 }
 
 /// A script may well exit 0 after the program in it has refused the pack.
-fn read_log(role: &str, Outcome { ending, log }: &Outcome, staged: &Collection) -> Result<Profile> {
+fn read_log(
+    role: &str,
+    FinishedRun { ending, log }: &FinishedRun,
+    staged: &Collection,
+) -> Result<Profile> {
     let profile = Profile::read(log);
     ensure!(
         !profile.as_ref().is_ok_and(|profile| profile.remarks.refused_pack),
@@ -345,7 +356,7 @@ fn read_log(role: &str, Outcome { ending, log }: &Outcome, staged: &Collection) 
     Ok(profile)
 }
 
-fn trial_of<T>(result: Result<T>, Outcome { log, .. }: Outcome) -> Result<Trial<T>> {
+fn trial_of<T>(result: Result<T>, FinishedRun { log, .. }: FinishedRun) -> Result<Trial<T>> {
     interrupt::check()?;
     Ok(match result {
         Ok(value) => Trial::Passed(value),

@@ -37,7 +37,8 @@ impl Checks {
         for at in 0..session.checks.len() {
             ui::note(format_args!("checking the base with `{}`", session.checks[at].text));
             let log = session.check(at, &Choices::new())?;
-            let (base, check) = (&session.field.base, &session.checks[at]);
+            let base = &session.field.base;
+            let check = &session.checks[at];
             // A program works without a set, so only its log can tell. Of a pack the log is no proof:
             // the bridge names its runtime before it opens one.
             let loads = match base.is_set() {

@@ -97,8 +97,8 @@ impl std::fmt::Display for Gain {
 
 impl Ratio {
     pub fn gain(self) -> Option<Gain> {
-        let (margin, percent) =
-            (self.doubt?.margin_squared.sqrt(), |log: f64| -log.min(10.0).exp_m1() * 100.0);
+        let margin = self.doubt?.margin_squared.sqrt();
+        let percent = |log: f64| -log.min(10.0).exp_m1() * 100.0;
         Some(Gain {
             percent: percent(self.log),
             low: percent(self.log + margin),
@@ -110,7 +110,8 @@ impl Ratio {
 impl<'a> Evidence<'a> {
     pub fn new(runs: &'a [Run], prior: Variances) -> Self {
         let runs = &runs[runs.len().saturating_sub(MOST_RUNS)..];
-        let (mut cells, mut observations) = (HashMap::new(), Vec::<Vec<Observation>>::new());
+        let mut cells = HashMap::new();
+        let mut observations = Vec::<Vec<Observation>>::new();
         for (run, KernelTime { object, symbol, time }) in runs
             .iter()
             .enumerate()
@@ -151,7 +152,8 @@ impl<'a> Evidence<'a> {
 
     /// The runs that timed a module with the base's object.
     pub fn base_timings(&self, contest: &Contest) -> usize {
-        let cells = contest.symbols.iter().filter_map(|own| self.cells.get(&(contest.base, own)));
+        let cells =
+            contest.symbols.iter().filter_map(|symbol| self.cells.get(&(contest.base, symbol)));
         cells.map(|(_, launches)| launches.len()).max().unwrap_or(0)
     }
 
@@ -178,9 +180,9 @@ pub fn compare(workloads: &[Evidence<'_>], modules: &[(&Contest, Sha256)]) -> Op
     }
     // Each level counts by its kernel's share of the cost. Workloads are independent.
     let doubt = workloads.iter().enumerate().try_fold(Doubt::default(), |sum, (at, evidence)| {
-        let own =
+        let cell_pairs =
             kernels.iter().filter(|(workload, [base, other])| *workload == at && base.0 != other.0);
-        let terms = own.flat_map(|(_, [base, other])| {
+        let terms = cell_pairs.flat_map(|(_, [base, other])| {
             [(base.0, -base.1 / base_total), (other.0, other.1 / total)]
         });
         let doubt = evidence.fit.doubt(&Vec::from_iter(terms))?;

@@ -94,7 +94,8 @@ impl Fit {
     }
 
     fn converge(cells: &[Vec<Observation>], prior: Variances, is_cold: &[bool]) -> Self {
-        let (mut variances, mut disturbances) = (prior, vec![1.0; is_cold.len()]);
+        let mut variances = prior;
+        let mut disturbances = vec![1.0; is_cold.len()];
         for _ in 1..ITERATIONS {
             let fit = Self::solve(cells, variances, &disturbances, is_cold);
             (variances, disturbances) =
@@ -155,7 +156,8 @@ impl Fit {
         is_cold: &[bool],
     ) -> Self {
         let runs = disturbances.len();
-        let (mut matrix, mut sums) = (vec![vec![0.0; runs]; runs], vec![0.0; runs]);
+        let mut matrix = vec![vec![0.0; runs]; runs];
+        let mut sums = vec![0.0; runs];
         for (run, is_cold) in is_cold.iter().enumerate() {
             let variance = if *is_cold { COLD_VARIANCE } else { variances.drift.variance };
             matrix[run][run] = 1.0 / variance;
@@ -168,7 +170,7 @@ impl Fit {
             let shares: Vec<_> = observations
                 .iter()
                 .zip(weights)
-                .map(|(seen, own)| (seen.run, own / weight))
+                .map(|(seen, share)| (seen.run, share / weight))
                 .collect();
             let level: f64 =
                 observations.iter().zip(&shares).map(|(seen, (_, share))| seen.log * share).sum();
@@ -214,7 +216,8 @@ impl Fit {
         for (cell, observations) in self.cells.iter().zip(observed) {
             let of_level = self.drift_variance(&cell.shares);
             for seen in observations {
-                let (run, weight) = (seen.run, now.weight(seen));
+                let run = seen.run;
+                let weight = now.weight(seen);
                 let shared: f64 = cell
                     .shares
                     .iter()
@@ -256,18 +259,18 @@ impl Fit {
 /// The run whose times lie furthest above their cells' best, if that is so far that it may be cold.
 fn far_slower_run(cells: &[Vec<Observation>], usual: Belief, is_cold: &[bool]) -> Option<usize> {
     let mut lags = vec![Vec::new(); is_cold.len()];
-    for observations in cells.iter().filter(|own| own.len() > 1) {
+    for observations in cells.iter().filter(|cell| cell.len() > 1) {
         let best = observations.iter().map(|seen| seen.log).fold(f64::INFINITY, f64::min);
         observations.iter().for_each(|seen| lags[seen.run].push(seen.log - best));
     }
-    let lags = lags.iter().map(|own| mean(own)).enumerate();
+    let lags = lags.iter().map(|lag| mean(lag)).enumerate();
     let far = lags.filter(|(run, lag)| !is_cold[*run] && *lag > COLD * usual.variance.sqrt());
     far.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(run, _)| run)
 }
 
 impl Variances {
     fn weight(&self, seen: &Observation) -> f64 {
-        1.0 / seen.variance.map_or(self.unstated.variance, |own| own + self.scatter.variance)
+        1.0 / seen.variance.map_or(self.unstated.variance, |stated| stated + self.scatter.variance)
     }
 }
 

@@ -34,7 +34,7 @@ pub enum Role {
     Check,
 }
 
-pub struct Outcome {
+pub struct FinishedRun {
     pub ending: Ending,
     pub log: Utf8PathBuf,
 }
@@ -48,8 +48,14 @@ impl Bench<'_> {
     }
 
     /// Runs `command` on a pack, with both its streams in a new log.
-    pub fn run(&mut self, command: &UserCommand, role: Role, pack: &Utf8Path) -> Result<Outcome> {
-        let (sh, UserCommand { program, arguments, variables, .. }) = (Shell::new()?, command);
+    pub fn run(
+        &mut self,
+        command: &UserCommand,
+        role: Role,
+        pack: &Utf8Path,
+    ) -> Result<FinishedRun> {
+        let sh = Shell::new()?;
+        let UserCommand { program, arguments, variables, .. } = command;
         // By itself the bridge times only the first 3,000 launches.
         let mut line =
             cmd!(sh, "{program} {arguments...}").env("D4R_CUDA_KERNEL_PROFILE_LIMIT", "1000000000");
@@ -71,7 +77,7 @@ impl Bench<'_> {
         let mut write = |_, line: &[u8]| Ok(file.write_all(line)?);
         let ending = process::stream(line.envs(variables), self.timeout, &mut write)?;
         file.flush()?;
-        Ok(Outcome { ending, log })
+        Ok(FinishedRun { ending, log })
     }
 
     /// If a command uses the pack, it must fail without one.
@@ -79,7 +85,7 @@ impl Bench<'_> {
         ui::note(format_args!("seeing that `{}` fails on a pack that cannot load", command.text));
         let empty = self.scratch.path.join("empty");
         fs_err::create_dir_all(&empty)?;
-        let Outcome { ending, .. } = self.run(command, role, &empty)?;
+        let FinishedRun { ending, .. } = self.run(command, role, &empty)?;
         Ok(matches!(ending, Ending::Exited(status) if !status.success()))
     }
 }
@@ -118,14 +124,14 @@ fn pack_variables(header: &Header, folder: &Utf8Path, command: &UserCommand) -> 
     };
     let switches = env::names().chain(command.variables.keys().cloned()).filter(is_switch);
     let mut variables: Variables = switches.map(|name| (name, None)).collect();
-    let own = header.switches.0.iter().map(|(name, value)| (&**name, &**value));
+    let of_pack = header.switches.0.iter().map(|(name, value)| (&**name, &**value));
     let others = [
         // d4r's launcher turns this on unless it is set.
         (FP8_NATIVE, if header.fp8native { "1" } else { "0" }),
         ("D4R_CUDA_BACKEND", "microcuda"),
         ("D4R_MICROCUDA_PACK", folder.as_str()),
     ];
-    variables.extend(own.chain(others).map(|(name, value)| (name.into(), Some(value.into()))));
+    variables.extend(of_pack.chain(others).map(|(name, value)| (name.into(), Some(value.into()))));
     variables
 }
 

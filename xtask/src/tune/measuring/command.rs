@@ -97,8 +97,8 @@ fn assignment(word: &str) -> Option<(String, String)> {
 
 /// Of our environment, and those of the command's own that look it. d4r's settings belong in a report.
 fn secrets(words: &[String]) -> Secrets {
-    let own = words.iter().filter_map(|word| assignment(word));
-    let variables = env::all().chain(own.filter(|(name, value)| looks_secret(name, value)));
+    let assigned = words.iter().filter_map(|word| assignment(word));
+    let variables = env::all().chain(assigned.filter(|(name, value)| looks_secret(name, value)));
     // A shell keeps the last command in `_`.
     let variables = variables.filter(|(name, _)| !name.starts_with("D4R_") && name != "_");
     let passwords = words.iter().flat_map(|word| passwords_in_urls(word));
@@ -107,7 +107,8 @@ fn secrets(words: &[String]) -> Secrets {
 
 /// The first character outside quotes that means something to a shell.
 fn shell_syntax(text: &str) -> Option<char> {
-    let (mut chars, mut quote) = (text.chars(), None);
+    let mut chars = text.chars();
+    let mut quote = None;
     while let Some(c) = chars.next() {
         match (quote, c) {
             (None | Some('"'), '\\') if !os::IS_WINDOWS => _ = chars.next(),

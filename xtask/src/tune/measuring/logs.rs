@@ -20,8 +20,8 @@ impl Logs {
         let folders = files::list(parent)?.into_iter().filter(|entry| entry.kind.is_dir());
         let numbered = folders.filter_map(|entry| Some((entry.name.parse().ok()?, entry.path)));
         let numbered: Vec<(u32, Utf8PathBuf)> = numbered.collect();
-        let own = numbered.iter().map(|(number, _)| u64::from(*number)).max().unwrap_or(0) + 1;
-        for (_, old) in numbered.iter().filter(|(number, _)| u64::from(*number) + KEPT <= own) {
+        let next = numbered.iter().map(|(number, _)| u64::from(*number)).max().unwrap_or(0) + 1;
+        for (_, old) in numbered.iter().filter(|(number, _)| u64::from(*number) + KEPT <= next) {
             for log in files::list(old)?.iter().filter(|entry| is_log(&entry.name)) {
                 let name = log.path.strip_prefix(parent)?;
                 if !cited.iter().any(|path| path.ends_with(name)) {
@@ -31,7 +31,7 @@ impl Logs {
             }
             let _ = std::fs::remove_dir(old);
         }
-        Ok(Self { folder: parent.join(own.to_string()), written: 0 })
+        Ok(Self { folder: parent.join(next.to_string()), written: 0 })
     }
 
     /// The path for the next log. `role` is `run` or `check`.

@@ -145,7 +145,8 @@ impl<'a> Reader<'a> {
             profile.check_has_timings()?;
         }
         let served = self.served(&profile);
-        let (mut times, mut other_phases) = (Times::new(), Vec::new());
+        let mut times = Times::new();
+        let mut other_phases = Vec::new();
         for (name, timings) in profile.kernels {
             let main = main_phase(kernel_name::without_parameters(kernel_name::undecorated(&name)));
             let (kernel, is_main) =
@@ -185,7 +186,8 @@ impl<'a> Reader<'a> {
         let native = named.iter().filter(|(_, timings)| timings.always_native);
         let native: BTreeSet<_> = native.flat_map(|(name, _)| self.index.find(name)).collect();
         let mut times = Times::new();
-        let (mut timed, mut matched) = (Vec::new(), false);
+        let mut timed = Vec::new();
+        let mut matched = false;
         for (name, timings) in named {
             if timings.is_native() {
                 self.left_out.native.insert(name.clone());

@@ -50,10 +50,13 @@ impl Schedule<'_> {
             self.rivals(contest).into_iter().filter(|object| evidence.tries(*object) == 0).collect()
         };
         let most_untried = launched.iter().map(|contest| untried(contest).len()).max().unwrap_or(0);
-        let (mut choices, mut at_stake, mut spent) = (Choices::new(), 0.0, 0);
+        let mut choices = Choices::new();
+        let mut at_stake = 0.0;
+        let mut spent = 0;
         let mut lacks_a_base_run = false;
         for (place, contest) in launched.iter().enumerate() {
-            let (standing, untried) = (self.standing(contest, workloads), untried(contest));
+            let standing = self.standing(contest, workloads);
+            let untried = untried(contest);
             let is_base_unsure = evidence.tries(contest.base) < self.bar.base_timings;
             lacks_a_base_run |= is_base_unsure && standing.is_won;
             // Modules are out of step with each other, or else drift would look like a variant's effect.

@@ -89,7 +89,8 @@ impl ChoicesFile {
     ) -> Result<Self> {
         let saved = files::read_regular(path, LARGEST_FILE)?;
         let pairs = formats::choices::parse(&formats::text::decode(&saved)?)?;
-        let is_ours = |(key, pack): &Pair| written.get(key).is_some_and(|own| own.pack == *pack);
+        let is_ours =
+            |(key, pack): &Pair| written.get(key).is_some_and(|entry| entry.pack == *pack);
         let mut pin_pairs: Vec<Pair> =
             pairs.iter().filter(|pair| !is_ours(pair)).cloned().collect();
         let mut pins = choices::resolve(path, pin_pairs.clone(), &field.base)?;
@@ -100,7 +101,7 @@ impl ChoicesFile {
                 continue;
             };
             let entry = Choices::from([(id.clone(), pack.into())]);
-            if !pairs.iter().any(|(own, _)| own == key) {
+            if !pairs.iter().any(|(listed, _)| listed == key) {
                 pin_pairs.push((key.clone(), field.base.folder.to_string()));
                 pins.insert(id, field.base.folder.clone());
             } else if field.admit(&entry).is_ok() && field.object(&entry, &id) == Some(*sha256) {
@@ -120,8 +121,8 @@ impl ChoicesFile {
         bar: Bar,
     ) -> Result<(Decision, Choices)> {
         let mut decision = decision::decide(&field.contests, &decision::fit_all(runs), faults, bar);
-        let is_settled = |own: &decision::ModuleDecision| {
-            own.is_compared() || (own.base_ms.is_some() && self.pins.contains_key(&own.id))
+        let is_settled = |module: &decision::ModuleDecision| {
+            module.is_compared() || (module.base_ms.is_some() && self.pins.contains_key(&module.id))
         };
         ensure!(
             decision.modules.iter().any(is_settled),
@@ -149,7 +150,8 @@ impl ChoicesFile {
         let mut choices = self.tuned.clone();
         // If the base is an earlier result, the entry is how it got that object.
         for id in field.switched(&self.tuned).keys() {
-            let is_compared = decision.modules.iter().any(|own| own.id == *id && own.is_compared());
+            let is_compared =
+                decision.modules.iter().any(|module| module.id == *id && module.is_compared());
             if is_compared || fault_of(&self.tuned, id).is_some() {
                 choices.remove(id);
             }
@@ -188,7 +190,8 @@ impl ChoicesFile {
             pairs.push((id.to_string(), folder.to_string()));
         }
 
-        let (place, mut staged) = (paths::resolve(path)?, Vec::new());
+        let place = paths::resolve(path)?;
+        let mut staged = Vec::new();
         let lost: Vec<_> = self.pairs.iter().filter(|pair| !pairs.contains(pair)).collect();
         if let Some(saved) = &self.saved
             && !lost.is_empty()

@@ -194,7 +194,8 @@ fn read(path: &Utf8Path) -> Result<Knowledge> {
         return Ok(known);
     }
     let mut file = BufReader::new(text::reader(files::open(path)?));
-    let (mut has_version, mut damaged) = (false, 0);
+    let mut has_version = false;
+    let mut damaged = 0;
     loop {
         let mut line = Vec::new();
         if file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? == 0 {
