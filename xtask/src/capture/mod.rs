@@ -5,7 +5,7 @@
 //! library in it. *Companions* are further files that go beside the library, and *artifacts* are
 //! further things that cargo builds for the copy.
 //!
-//! `run.rs` is the script. It makes the `checks`, takes the `inputs`, has cargo `build` from them,
+//! `run` is the script. It makes the `checks`, takes the `inputs`, has cargo `build` from them,
 //! and makes the `runtime`.
 
 mod build;

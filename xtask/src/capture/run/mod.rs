@@ -1,21 +1,21 @@
 //! The capture from start to end: check, prepare, build, copy and audit, publish.
 
+mod previous;
+mod reporting;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::build::cargo::{self, Cargo};
-use super::build::{self, Built, llvm};
+use super::build::cargo::Cargo;
+use super::build::{self, Built};
 use super::checks::source::{self, REPLAY_FILE};
 use super::checks::{self, Checked};
 use super::inputs::bitcode::Bitcode;
 use super::inputs::{Written, differing};
-use super::report::{
-    ArtifactReport, BuildReport, CaptureResult, FORMAT_VERSION, FileRecord, REPORT_FILE,
-    RUNTIME_FOLDER, SourceReport,
-};
+use super::report::{BuildReport, CaptureResult, REPORT_FILE, RUNTIME_FOLDER};
 use super::runtime::layout::Layout;
 use super::runtime::{audit, copy};
 use super::settings::Settings;
@@ -24,8 +24,7 @@ use crate::formats::rust_source::Verdict;
 use crate::host::lock::Lock;
 use crate::host::problems::Problems;
 use crate::host::stage::{self, Stage};
-use crate::host::stamp::Stamp;
-use crate::host::{files, interrupt, numbered, parallel, paths, process};
+use crate::host::{files, interrupt, numbered, parallel, paths};
 use crate::ui;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -112,7 +111,7 @@ impl Capture<'_> {
             log,
         };
         let built = build::build(&cargo, &checked.inputs, mode == Mode::Rebuild);
-        self.drop_previous_library_if_same();
+        previous::drop_if_same(settings, &self.output);
         let built = match built {
             Ok(built) => built,
             Err(error) => return self.report(Some(&prepared), None, CaptureResult::failure(error)),
@@ -165,35 +164,12 @@ impl Capture<'_> {
         let mut problems = Problems::default();
         let layout = Layout::read(settings, &mut problems)?;
         problems.into_result()?;
-        let (saved, delivered_library) =
-            parallel::join(|| self.save_previous_library(), || hash_delivered_library(&layout));
+        let (saved, delivered_library) = parallel::join(
+            || previous::save(settings, &self.output),
+            || hash_delivered_library(&layout),
+        );
         saved?;
         Ok(Prepared { _lock, waited, checked_again, layout, delivered_library: delivered_library? })
-    }
-
-    fn previous_library(&self) -> Utf8PathBuf {
-        self.output.join(format!("previous-cargo-{}", self.settings.target.library_file()))
-    }
-
-    fn save_previous_library(&self) -> Result<()> {
-        let previous = self.settings.cargos_library();
-        if previous.is_file() {
-            files::copy_keeping_mtime(&previous, &self.previous_library())
-        } else {
-            Ok(())
-        }
-    }
-
-    fn drop_previous_library_if_same(&self) {
-        let saved = self.previous_library();
-        let current = self.settings.cargos_library();
-        let Some((before, after)) = Stamp::read(&saved).zip(Stamp::read(&current)) else { return };
-        let has_same_bytes = || {
-            files::sha256(&saved).is_ok_and(|digest| files::sha256(&current).ok() == Some(digest))
-        };
-        if before.size == after.size && (before.modified == after.modified || has_same_bytes()) {
-            let _ = std::fs::remove_file(saved);
-        }
     }
 
     /// The library, the artifacts and the companions, by their places in the copy.
@@ -279,91 +255,6 @@ impl Capture<'_> {
                     .map(|file| paths::with_slashes(&layout.place_of_companion(file))),
             ),
             files,
-        })
-    }
-
-    fn report(
-        &self,
-        prepared: Option<&Prepared>,
-        built: Option<&Built>,
-        outcome: CaptureResult,
-    ) -> Result<BuildReport> {
-        let settings = self.settings;
-        let checked =
-            prepared.and_then(|prepared| prepared.checked_again.as_ref()).unwrap_or(&self.checked);
-        let llvm = built.map(|built| llvm::evidence(&built.build, settings.llvm.as_deref()));
-        let mut tools = checked.versions.clone();
-        tools.insert("xtask", env!("CARGO_PKG_VERSION").into());
-        let mut llvm_config = checked.llvm_config.as_ref();
-        if llvm.as_ref().is_some_and(|llvm| !llvm.consulted) {
-            tools.remove("llvm");
-            llvm_config = None;
-        }
-        let timings = [
-            ("preflight", Some(self.check_time)),
-            ("waiting", prepared.map(|prepared| prepared.waited)),
-            ("cargo", built.map(|built| built.time)),
-            ("total", Some(self.started.elapsed())),
-        ];
-        let has_changed = |prepared: &Prepared| {
-            let is_rewritten = || {
-                hash_delivered_library(&prepared.layout).ok() != Some(prepared.delivered_library)
-            };
-            !outcome.passed
-                && (!delivered_changes(settings, &prepared.layout).is_empty() || is_rewritten())
-        };
-        let command = |artifact| {
-            cargo::build_command(settings, &checked.environment, artifact)
-                .map(|it| process::words(&it))
-        };
-        let mut artifacts = Vec::new();
-        for (artifact, given) in checked.workspace.artifacts.iter().zip(settings.artifacts.values())
-        {
-            let place =
-                prepared.and_then(|prepared| prepared.layout.artifact_places.get(&artifact.path));
-            let path = place.map_or(artifact.path.clone(), |place| paths::with_slashes(place));
-            let sha256 = outcome.files.get(&path).and_then(FileRecord::sha256);
-            artifacts.push(ArtifactReport {
-                path,
-                given: given.clone(),
-                command: command(Some(artifact))?,
-                sha256,
-            });
-        }
-        Ok(BuildReport {
-            lacks: checked
-                .lacks
-                .iter()
-                .map(|lack| lack.lines().next().unwrap_or("").into())
-                .collect(),
-            llvm_rebuilt: llvm
-                .as_ref()
-                .zip(built)
-                .map(|(llvm, built)| llvm.built_by_cargo || self.has_llvm_changed(built)),
-            llvm_used: llvm.map(|llvm| llvm.linked),
-            llvm_config_sha256: llvm_config.and_then(|program| files::sha256(program).ok()),
-            delivered_runtime: settings.runtime.as_deref().map(paths::resolve).transpose()?,
-            delivered_runtime_changed: prepared.map(has_changed),
-            original_runtime_sha256: prepared.and_then(|prepared| prepared.delivered_library),
-            source: SourceReport::new(settings, &checked.inputs, checked.patches.as_ref())?,
-            cache_variable: checked
-                .cache_variable
-                .map(|name| format!("{name}={}", self.output.join("cache"))),
-            target: settings.target.triple().into(),
-            command: command(None)?,
-            artifacts,
-            environment: checked.environment.record(),
-            tools,
-            crates_compiled: built.map(|built| built.build.compiled.len()),
-            timings: timings
-                .into_iter()
-                .filter_map(|(step, time)| Some((step, time?.as_secs_f64())))
-                .collect(),
-            outcome,
-            format_version: FORMAT_VERSION,
-            diagnostic_only: !settings.is_release,
-            gpu_validation: false,
-            published: false,
         })
     }
 }
