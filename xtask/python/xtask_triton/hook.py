@@ -1,7 +1,8 @@
 """Our versions of the functions in Triton's builder.
 
 They replace Triton's cache lookup as well as its compile step, since that cache does not see
-an edited header.
+an edited header. The interpreter's facts come from the running process, so no other Python starts.
+A driver module is also put into Triton's cache, from which PyTorch's precompile exports it.
 """
 
 from __future__ import annotations

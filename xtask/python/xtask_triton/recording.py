@@ -5,6 +5,9 @@ their digests, and an *entry*, a JSON file, for each Python, Triton and set of s
 
 An entry lists the project's files that the build read. Each is named from a *root*: the source's
 folder, a search folder or the working folder. So the project may lie elsewhere when it is replayed.
+A file that is gone counts as unchanged. Of several entries, replay takes the one whose files are
+present, or else the one with the request's folders, and refuses if that leaves a choice.
+Recording again removes the entries whose files have changed.
 """
 
 from __future__ import annotations

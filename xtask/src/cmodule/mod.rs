@@ -5,6 +5,9 @@
 //! Under one key the cache may hold several *builds*, each with a record of its *inputs*: the files
 //! that it read, and the places where it looked for a file in vain. A build whose inputs still hold
 //! is a *hit*; otherwise the module is built, which is a *miss*.
+//!
+//! A hit starts no other process. A damaged module is rebuilt, processes that want the same one compile it
+//! once, and a read-only cache serves hits.
 
 pub mod cache;
 pub mod check;

@@ -2,6 +2,11 @@
 //!
 //! Besides its switches, a pack's header has *attributes*: the JSON in which ZLUDA notes how it
 //! compiled. A switch or an attribute may differ only if it is *allowed* to.
+//!
+//! A pack's ZLUDA is known by its library's digest. One that does not state that goes by `# zluda`, in
+//! which a bare commit does only if neither does. Hidden arguments of kernels may differ. A variant of a
+//! set needs the base's PTX hashes only if both have a list, and may list more; and if the base's row of
+//! `d4r-rgba8.txt` is true of its object, the variant needs one that is true of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;

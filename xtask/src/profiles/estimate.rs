@@ -1,4 +1,9 @@
 //! One kernel's time per launch in one run, unmoved by warm-up and outliers.
+//!
+//! It is the mean of the middle 60% of the launches, after the first half is dropped as warm-up. A kernel
+//! with several sizes is timed at each, if each has a tenth of its launches. A stats file gives only a
+//! mean, less its slowest and fastest launch. With fewer than 9 launches, or no spread in such a file, it
+//! takes two runs of each pack to judge.
 
 use serde::{Deserialize, Serialize};
 

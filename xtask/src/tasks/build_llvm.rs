@@ -7,6 +7,10 @@ use crate::host::project;
 use crate::ui::Report;
 
 /// Build the source's LLVM once, as the prebuilt LLVM of capture-runtime
+///
+/// It is a Release build of the AMDGPU back end and lld, with llvm-config and llvm-as, for this system and
+/// with the capture's compilers. It has no time limit, continues after an interrupt, and logs to
+/// xtask-build.log. The folder must be new, empty or a cmake build of that source, which keeps its options.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask build-llvm --jobs 8")]
 pub struct BuildLlvm {

@@ -28,12 +28,14 @@ pub struct CaptureRuntime {
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
     timeout: Option<u64>,
     /// Use no delivered runtime: the result is zluda/ with the library and its companions
+    ///
+    /// On Linux, libcuda.so and libcuda.so.1 link to the library.
     #[arg(long, conflicts_with = "runtime")]
     bare: bool,
     /// Make a runtime to ship: from a git checkout with the series and nothing else, and without the marker
     #[arg(long)]
     release: bool,
-    /// Rebuild every local package, whatever cargo thinks of it
+    /// Rebuild the bitcode and every local or vendored package, whatever cargo thinks of them
     #[arg(long)]
     clean: bool,
     /// Make every check and show the plan, but build and write nothing
@@ -56,7 +58,7 @@ pub struct CaptureFlags {
     /// The Rust target to build for
     #[arg(long, value_name = "TRIPLE")]
     pub target: Option<String>,
-    /// Build what is there, though a patch, the bitcode or LLVM is not up to date
+    /// Build what is there, though a patch, the bitcode or LLVM is not up to date; the summary lists what it lacks
     #[arg(long)]
     pub as_is: bool,
 }

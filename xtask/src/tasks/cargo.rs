@@ -9,8 +9,10 @@ use crate::host::project;
 use crate::ui::{self, Format, Report};
 
 /// Run cargo in ZLUDA's source with the capture's toolchain, variables and target folder
+///
+/// It takes turns with captures. It makes none of their checks, and rebuilds no bitcode.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  cargo xtask cargo test --release -p ptx_parser")]
+#[command(after_help = "Example:\n  cargo xtask cargo test --release -p zluda_cache")]
 pub struct Cargo {
     /// Cargo's command and its arguments. Our own options go before them
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]

@@ -35,12 +35,16 @@ pub struct CompileModule {
     #[command(flatten)]
     flags: ModuleFlags,
     /// Also copy each module into this folder, and print that path
+    ///
+    /// Only a compiled module is replaced.
     #[arg(long, value_name = "DIR")]
     out_dir: Option<Utf8PathBuf>,
     /// Also file each module in this Triton cache, where the interpreter's Triton will look
+    ///
+    /// That is under both keys that it has, with and without file(1).
     #[arg(long, value_name = "DIR")]
     triton_cache: Option<Utf8PathBuf>,
-    /// Build with PROGRAM NAME SOURCE FOLDER [-LDIR]... [-IDIR]... [-lLIB]..., which prints the module's path
+    /// Build every time with PROGRAM NAME SOURCE FOLDER [-LDIR]... [-IDIR]... [-lLIB]..., which prints the module's path
     #[arg(long, value_name = "PROGRAM", conflicts_with = "cflag")]
     builder: Option<String>,
     /// Build a plain shared library, which needs no PyInit_NAME and is not imported

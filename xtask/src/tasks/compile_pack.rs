@@ -15,6 +15,9 @@ use crate::settings_file::SettingsFile;
 use crate::ui::{self, Report};
 
 /// Have ZLUDA compile a DLL into a pack for each variant, for any GPU
+///
+/// It exits 1, with the packs written, if `default` lacks a module, a variant got none, a kernel is lost or
+/// a fatbin is damaged.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  cargo xtask compile-pack app.dll runtime/zluda/libcuda.so build/packs --arch gfx1101 gfx1201 --variant max-ilp wave64 \\\n    --switches D4R_ZLUDA_IGNORE_DENORMAL=1,D4R_ZLUDA_IMPLICIT_MAX_BLOCK=256,D4R_ZLUDA_WMMA=1,D4R_ZLUDA_WMMA_FP8=1"
@@ -27,10 +30,16 @@ pub struct CompilePack {
     /// The folder for the packs: `default`, and one for each variant
     out: Utf8PathBuf,
     /// The D4R_ZLUDA_* switches that the program runs with, as KEY=VALUE,KEY=VALUE [default: the `switches` setting]
+    ///
+    /// With neither, it refuses if your shell has some; "" asks for none. D4R_ZLUDA_WMMA_FP8_NATIVE is 1
+    /// unless they or your shell set it, as in d4r's launchers.
     #[arg(long, value_name = "SET", value_parser = variants::parse_switches)]
     switches: Option<Switches>,
     /// The variants beside `default`: max-ilp, max-memory-clause, iterative-ilp, iterative-minreg,
     /// iterative-maxocc, wave64, all, or your own as NAME=KEY=VALUE,KEY=VALUE
+    ///
+    /// To merge your own, pass --allow for each switch but the scheduler and the wave size. One with
+    /// another `fp8native` never merges.
     #[arg(long, num_args = 1.., value_name = "NAME")]
     variant: Vec<Wanted>,
     /// Compile for these GPUs, into OUT/VARIANT/GFX, with no GPU and no ROCm [default: the GPU that is here]
@@ -43,9 +52,11 @@ pub struct CompilePack {
     #[arg(long, num_args = 1.., value_name = "FILE")]
     profile: Vec<Utf8PathBuf>,
     /// Let the packs lack these kernels, which ZLUDA leaves out, or these damaged fatbins
+    ///
+    /// A C++ template stands for all its instances, and a damaged fatbin is named damaged:byte-N.
     #[arg(long, num_args = 1.., value_name = "NAME")]
     accept_lost: Vec<String>,
-    /// How many modules compile at once [default: as many as cores and memory allow]
+    /// How many modules compile at once [default: one for each core that has 2.6 GB free]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
     /// Where compiled modules and logs are kept between runs [default: OUT.cache]

@@ -10,7 +10,7 @@ use crate::host::process::{self, Stream};
 use crate::host::{env, numbered, os, paths, project};
 use crate::ui::{self, Format, Report};
 
-/// Run the real tasks on small samples, in a fresh folder
+/// Run the real tasks on small samples, in build/demo-N or, outside a project, xtask-demo/demo-N
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask demo")]
 pub struct Demo {

@@ -9,6 +9,9 @@ use crate::pack::figures::{self, KernelFigures};
 use crate::ui::{self, Report};
 
 /// Show which modules differ between two packs or kernel sets, and how each kernel's figures moved
+///
+/// It marks NEW SPILLS and LOST OCCUPANCY, which compares lanes. Modules whose ids differ, as between two
+/// versions of a DLL, are paired by their kernels' names.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask diff-pack packs/default packs/max-ilp")]
 pub struct DiffPack {
@@ -16,7 +19,7 @@ pub struct DiffPack {
     a: Utf8PathBuf,
     /// The one to compare to
     b: Utf8PathBuf,
-    /// Exit 1 if they differ
+    /// Exit 1 if they differ: in an object, in a pack's target, DLL, switches or fp8native, or in a set's other files
     #[arg(long)]
     exit_code: bool,
 }

@@ -23,6 +23,9 @@ const TRIAL_MODULE: &str = "#include <Python.h>\n\
     PyMODINIT_FUNC PyInit_xtask_trial(void) { return PyModuleDef_Init(&trial); }\n";
 
 /// Check the tools and inputs of the other tasks, and say how to mend what is wrong
+///
+/// It makes the checks before a capture, builds and imports a trivial module, and writes and replaces an
+/// empty pack. It keeps nothing.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  cargo xtask doctor --runtime path/to/delivered\n  cargo xtask doctor modules -l cuda --module launcher.c"

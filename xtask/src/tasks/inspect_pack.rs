@@ -9,6 +9,9 @@ use crate::pack::figures::{self, KernelFigures, ModuleFigures};
 use crate::ui::{self, Report};
 
 /// Show each kernel's registers, spills, memory, code size and occupancy
+///
+/// Occupancy is clang's static bound in waves per SIMD, and no prediction of speed. It is known for
+/// gfx1010, gfx1030, gfx1100 to 1103, gfx1150 to 1153, gfx1200 and gfx1201.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask inspect-pack packs/max-ilp")]
 pub struct InspectPack {

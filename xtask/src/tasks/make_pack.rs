@@ -9,6 +9,9 @@ use crate::pack::MadePack;
 use crate::ui::{self, Report};
 
 /// Make packs from a DLL and the objects in ZLUDA's cache
+///
+/// It opens the cache read-only, and takes for each fatbin the last PTX that has an object. Missing modules
+/// and lost kernels are recorded, for verify-pack to judge.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  cargo xtask make-pack app.dll ~/.cache/zluda/ComputeCache/zluda2.db runtime/zluda/libcuda.so build/packs --all-variants"
@@ -32,6 +35,8 @@ pub struct MakePack {
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     attribute: Vec<(String, String)>,
     /// Write a pack for each switch set, in a folder named after it
+    ///
+    /// Each is named by how it differs from `default`. Rows that differ only in the clock make one pack.
     #[arg(long)]
     all_variants: bool,
 }

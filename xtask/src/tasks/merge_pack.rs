@@ -28,9 +28,11 @@ pub struct MergePack {
     #[arg(long, value_name = "CHOICES.json")]
     choose: Option<Utf8PathBuf>,
     /// Let one more switch or attribute differ from the base's
+    ///
+    /// D4R_ZLUDA_WMMA and wmma count as one.
     #[arg(long, value_name = "KEY")]
     allow: Vec<String>,
-    /// Hard-link the objects in place of copying them
+    /// Hard-link the objects in place of copying them; they are still checked
     #[arg(long)]
     link: bool,
     /// Make every check and show the plan, but write nothing

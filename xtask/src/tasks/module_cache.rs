@@ -23,7 +23,7 @@ pub struct ModuleCache {
 enum Action {
     /// Show the cached modules, the most recently used first
     List,
-    /// Remove the least recently used modules
+    /// Remove the least recently used modules, but none that is being built; nothing else removes a sound one
     #[command(group = clap::ArgGroup::new("limit").required(true).multiple(true))]
     Prune {
         /// Keep at most this much: bytes, or a number with K, M or G

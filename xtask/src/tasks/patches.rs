@@ -50,9 +50,9 @@ enum Action {
     Status,
     /// Bring the source to the series as it is now, all or nothing
     Apply,
-    /// Take off those that are applied
+    /// Take off those that are applied, and with `bitcode` set restore upstream's bitcode
     Revert,
-    /// Try the series on the source and on a clean checkout, touching neither; exit 1 on a conflict
+    /// Try the series on the source and on a clean checkout, touching neither; exit 1 on a conflict, or if the project records a patched commit for the source
     Check,
     /// Keep your edits of the source as a patch
     Save,

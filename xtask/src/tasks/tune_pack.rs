@@ -9,6 +9,9 @@ use crate::tune::measuring::command::UserCommand;
 use crate::tune::outputs::report_file::ReportFile;
 
 /// Choose each module's variant from profiles, or from runs of your benchmark
+///
+/// Every destination is tried before the first run. If nothing could be compared, it exits 1 and changes
+/// nothing. The table shows 20 modules at most, and --json all.
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("evidence").required(true).args(["measured", "run"]),
@@ -26,12 +29,16 @@ pub struct TunePack {
     #[arg(long, num_args = 1.., value_name = "PACK", requires = "run", conflicts_with = "measured")]
     variant: Vec<Utf8PathBuf>,
     /// Your benchmark: VAR=value words, a program and its arguments, which prints its profile; repeat it for each preset
+    ///
+    /// It is split at blanks outside quotes. No shell reads it, and shell syntax is refused.
     #[arg(long, value_name = "COMMAND", requires_all = ["variant", "output"])]
     run: Vec<String>,
     /// A program that exits 0 only if the output with the pack is right; repeat it for each preset
     #[arg(long, value_name = "COMMAND", requires = "output")]
     check: Vec<String>,
     /// The most runs of each --run, in multiples of the number of packs
+    ///
+    /// The final timing counts too. Each object always gets one run, and the base two before it loses.
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=1000), conflicts_with = "measured")]
     rounds: u16,
     /// Forget the times and crashes that earlier tunings of --output recorded; failed checks stay
@@ -47,6 +54,8 @@ pub struct TunePack {
     #[arg(long, value_name = "PACK")]
     output: Option<Utf8PathBuf>,
     /// Write the result as Markdown, for a pull request
+    ///
+    /// Only an earlier report is replaced, and your notes above and below it stay.
     #[arg(long, value_name = "FILE")]
     report: Option<Utf8PathBuf>,
     /// The least gain for which a module switches

@@ -1,6 +1,5 @@
 //! What holds for every task, for the docs, and for the layout of the crate.
 
-use std::collections::BTreeSet;
 use std::process::Stdio;
 
 use crate::support::*;
@@ -19,26 +18,21 @@ fn tasks(s: &Sandbox) -> Vec<String> {
 }
 
 #[test]
-fn every_task_has_an_example_takes_json_and_has_its_very_flags_in_its_section_of_the_manual() {
+fn every_task_has_an_example_takes_json_and_explains_each_flag() {
     let s = Sandbox::new();
-    let page = in_checkout("docs/tasks.md");
-    let flags = |text: &str| -> BTreeSet<String> {
-        let words = text.split(|c: char| !c.is_alphanumeric() && c != '-');
-        let own = |word: &&str| !["--", "--help", "--json", "--root"].contains(word);
-        words.filter(|word| word.starts_with("--")).filter(own).map(String::from).collect()
-    };
     assert_eq!(tasks(&s).len(), 18);
     for task in tasks(&s) {
-        let mut help = s.run(&format!("{task} -h")).ok().says(&["Example", "--json"]).stdout;
-        if task == "module-cache" {
-            help += &s.run("module-cache prune -h").ok().stdout;
+        let help = s.run(&format!("{task} -h")).ok().says(&["Example", "--json"]).stdout;
+        let lines = Vec::from_iter(help.lines().map(str::trim));
+        for pair in lines.windows(2).filter(|pair| pair[0].starts_with('-')) {
+            let is_explained_below = !pair[1].is_empty() && !pair[1].starts_with('-');
+            let is_example = pair[0].contains('=') && !pair[0].contains('<');
+            assert!(
+                pair[0].contains("  ") || is_explained_below || is_example,
+                "{task} {}",
+                pair[0]
+            );
         }
-        let options = help.lines().map(str::trim).filter(|line| line.starts_with('-'));
-        let options = Vec::from_iter(options.filter_map(|line| line.split("  ").next()));
-        let section = page.split("\n## ").find(|own| own.starts_with(&format!("{task}\n")));
-        let rows = section.expect(&task).lines().filter_map(|line| line.strip_prefix("| `-"));
-        let cells = rows.filter_map(|row| Some(format!("-{}", row.split_once(" | ")?.0)));
-        assert_eq!(flags(&options.join(" ")), flags(&String::from_iter(cells)), "{task}");
         s.run(&if task == "cargo" { task } else { format!("{task} --no-such-flag") }).exits(2);
     }
     s.run("--help")

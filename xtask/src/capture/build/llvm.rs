@@ -1,5 +1,7 @@
 //! Which LLVM a build uses: the *prebuilt* one that the `llvm` setting names, or one that a build
 //! script compiles inside cargo's folder, as stock ZLUDA's does.
+//!
+//! The latter survives even `--clean`, unless its source has changed under an old mtime.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,9 @@
 //! Listing the files of a tree that a build may read. Those that git ignores are among them.
+//!
+//! Left out are `.git`, editors' swap files, `__pycache__`, folders with a `CACHEDIR.TAG`, names that are
+//! not UTF-8 and what `unread` names. Those, and files outside the source, go by cargo's mtimes. LLVM is
+//! too large to hash: its source is known by its floor and the files that differ, and without git, like a
+//! prebuilt LLVM, by sizes and times.
 
 use std::collections::{BTreeSet, HashSet};
 

@@ -2,6 +2,9 @@
 //!
 //! A build machine may lack what the machine with the GPU has. So two kinds of absence are
 //! *excused*: a library of ROCm, and whatever the delivered runtime lacks here as well.
+//!
+//! A ROCm that the runtime bundles in another version is not excused. If `[env]` has ROCm on its library
+//! path, the copy is loaded with that.
 
 use std::collections::BTreeSet;
 

@@ -2,6 +2,11 @@
 //!
 //! Nothing about it is guessed. The *probe* has it compile the DLL's smallest module. The row that this
 //! leaves says what it compiles for, and the loader says what it compiles with.
+//!
+//! A module is reused if these are the same: the probe's target and attributes, of which the clock counts
+//! only for `nanosleep`; the content of every library that the compile loads; its switches and those of
+//! `default`, with the content of what they name; its own digest; and the probe's object, which is all that
+//! shows a change in other variables.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,7 @@
 //! Running the *jobs*, each one fatbin in one variant for one target, on as many workers as fit.
+//!
+//! Each has a process and a ZLUDA cache of its own, since ZLUDA loses rows when two write to one. One that
+//! runs out of memory is tried again alone.
 
 use std::cmp::Reverse;
 use std::sync::Mutex;

@@ -1,4 +1,9 @@
 //! Which variant each module takes. Nothing here reads or writes a file.
+//!
+//! A module's cost is the sum over its kernels and the workloads. It switches if its gain exceeds
+//! `--min-gain`, its 99.7% interval lies above zero, and no workload is clearly slower. Among many
+//! comparisons one passes that by chance, so nothing switches until some gain is beyond what chance gives
+//! in one tuning of a hundred.
 
 use std::collections::BTreeSet;
 

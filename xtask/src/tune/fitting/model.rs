@@ -8,6 +8,10 @@
 //! is a random effect, so runs that share no object are still comparable, only less surely. The
 //! noise is what the launches themselves show, and a *scatter* from run to run beyond that. Levels
 //! and drifts come from weighted least squares, and the variances from what is left over.
+//!
+//! Modules that kept their object from one run to the next pin the drift down. Until the runs show
+//! otherwise, it is taken as 1.3%, and the scatter as 0.5%. A run that fits badly counts for less, and one
+//! that is far slower than the rest was *cold*, and says nothing of the drift.
 
 use crate::profiles::estimate::{mean, student_t};
 

@@ -1,4 +1,6 @@
 //! The logs of the user's commands: a numbered folder for each tuning, beside the record.
+//!
+//! Those of the last three tunings stay, with those that show why an object is barred.
 
 use anyhow::Result;
 use camino::{Utf8Path, Utf8PathBuf};

@@ -2,6 +2,10 @@
 //! on the disk as soon as it is known. Whoever has it open is the one tuning that output.
 //!
 //! Each opening writes it anew with what still counts, so that it does not grow without end.
+//!
+//! Times belong to an object's digest and to a workload: the command, the GPU target, and the content of
+//! the program and of each file in the command that no run changes. A barred object is barred for every
+//! workload.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Read, Write};
