@@ -30,6 +30,7 @@ pub fn export(sources: &[Source<'_>]) -> Result<Exported> {
             continue;
         };
         source.ensure_on_base()?;
+        head::ensure_not_visiting(source.git(), &source.head.id)?;
         head::ensure_no_orphan(&source.checkout, &source.head.id)?;
         drafts.push(Draft::new(&source.checkout, &source.patches, source.last.as_ref(), work)?);
     }

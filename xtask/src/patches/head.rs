@@ -2,7 +2,7 @@
 //!
 //! ZLUDA's build watches HEAD and its branch, and takes a minute to link. So neither is written for nothing.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use xshell::cmd;
 
 use super::checkout::Checkout;
@@ -87,6 +87,20 @@ pub fn ensure_no_orphan(checkout: &Checkout<'_>, kept: &Id) -> Result<()> {
             "commit {lost} would be left on no branch\nkeep it with `git branch NAME {lost}` in `{folder}`"
         );
     }
+    Ok(())
+}
+
+/// Fails if the user is only visiting a commit, as in a bisection: its stack would lack the later patches.
+pub fn ensure_not_visiting(git: &Repository, head: &Id) -> Result<()> {
+    let branches = Branch::list(git)?;
+    let is_detached = !branches.iter().any(|branch| branch.is_current);
+    let is_left_behind =
+        |branch: &Branch| branch.name == BRANCH && !branch.is_elsewhere && branch.commit != *head;
+    ensure!(
+        !is_detached || !branches.iter().any(is_left_behind),
+        "HEAD is detached in `{}`\ngo back with `git bisect reset` or `git switch xtask/patched`; to make this commit the top of the series, run `git switch -C xtask/patched`",
+        git.folder
+    );
     Ok(())
 }
 

@@ -31,6 +31,20 @@ fn a_new_commit_becomes_a_patch_and_an_amended_one_rewrites_its_own() {
 }
 
 #[test]
+fn a_commit_that_is_only_visited_is_not_exported() {
+    let s = Sandbox::patched();
+    s.in_src("checkout -q HEAD~");
+    let before = s.visible_state();
+    s.run("patches export").fails(&["HEAD is detached"]);
+    assert_eq!(s.visible_state(), before);
+    s.in_src("switch -q xtask/patched");
+    assert_eq!(s.run("patches export --json").ok().json()["dropped"], json!([]));
+    s.in_src("checkout -q HEAD~");
+    s.in_src("switch -qC xtask/patched");
+    assert_eq!(s.run("patches export --json").ok().json()["dropped"], json!(["5.patch"]));
+}
+
+#[test]
 fn patches_are_reordered_split_and_dropped_with_git() {
     let s = Sandbox::patched();
     s.write("zluda-patches/series", "# Five.\n1.patch -p1\n# Fifteen.\n5.patch\n");
