@@ -235,6 +235,11 @@ impl Target {
         if self.is_windows() { &["nvcuda.dll"] } else { &["libnvcuda.so", "libcuda.so"] }
     }
 
+    /// With the one by which programs on Linux ask for it.
+    pub fn all_library_names(&self) -> impl Iterator<Item = &'static str> {
+        self.library_names().iter().copied().chain((!self.is_windows()).then_some("libcuda.so.1"))
+    }
+
     /// `CARGO_TARGET_<TRIPLE>_<key>`.
     pub fn variable(&self, key: &str) -> String {
         format!("CARGO_TARGET_{}_{key}", self.0.to_ascii_uppercase().replace(['-', '.'], "_"))

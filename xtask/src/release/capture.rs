@@ -7,12 +7,13 @@ use camino::{Utf8Component, Utf8Path};
 
 use super::contents::Contents;
 use crate::capture::report::RUNTIME_FOLDER;
-use crate::capture::runtime::layout::{LIBRARY_FOLDER, SONAME};
+use crate::capture::runtime::layout::LIBRARY_FOLDER;
 use crate::capture::runtime::verify::StoredReport;
 use crate::capture::settings::Target;
 use crate::formats::digest::Sha256;
 use crate::formats::library::Library;
 use crate::host::files::{self, read_library};
+use crate::host::paths;
 use crate::host::problems::Problems;
 use crate::ui;
 
@@ -52,25 +53,21 @@ pub fn check(output: &Utf8Path, contents: &Contents, problems: &mut Problems) ->
     Ok(library)
 }
 
-/// An old library under another of its names would be loaded in its place.
+/// An old library under another of its names would be loaded in its place, in `zluda/` or beside it.
 fn check_names(contents: &Contents, target: &Target, library: Sha256, problems: &mut Problems) {
-    let names = target.library_names().iter().chain((!target.is_windows()).then_some(&SONAME));
     let is_named = |path: &Utf8Path, name: &str| {
         path.file_name().is_some_and(|has| has.eq_ignore_ascii_case(name))
     };
-    // It may be a link to a folder.
-    let paths = contents.members.keys().map(|name| contents.path(name));
-    for folder in
-        paths.chain([contents.stage.clone()]).filter(|path| is_named(path, LIBRARY_FOLDER))
-    {
-        for entry in files::list(&folder).unwrap_or_default() {
-            let has_its_name = names.clone().any(|name| is_named(&entry.path, name));
-            if has_its_name && contents.digest_at(&entry.path) != Some(library) {
-                problems.add(format!(
-                    "`{}` has a name of the library, and is not the one that was captured\nreplace it or remove it",
-                    entry.path
-                ));
-            }
+    for folder in contents.folders() {
+        let entries = files::list(&folder).unwrap_or_default().into_iter().map(|entry| entry.path);
+        let named =
+            entries.filter(|path| target.all_library_names().any(|name| is_named(path, name)));
+        let (right, wrong): (Vec<_>, Vec<_>) =
+            named.partition(|path| contents.digest_at(path) == Some(library));
+        let is_the_librarys = !right.is_empty()
+            || paths::absolute(&folder).is_ok_and(|whole| is_named(&whole, LIBRARY_FOLDER));
+        for path in wrong.iter().filter(|_| is_the_librarys) {
+            problems.add(format!("`{path}` has a name of the library, and is not the one that was captured\nreplace it or remove it"));
         }
     }
 }

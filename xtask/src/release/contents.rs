@@ -76,10 +76,12 @@ impl Contents {
         files.map(|(name, _)| (&**name, self.path(name)))
     }
 
-    /// The stage, and each folder in it.
+    /// The stage, and each folder in it or link to one.
     pub fn folders(&self) -> impl Iterator<Item = Utf8PathBuf> {
-        let folders = self.members.iter().filter(|(_, member)| **member == Member::Folder);
-        [self.stage.clone()].into_iter().chain(folders.map(|(name, _)| self.path(name)))
+        let others =
+            self.members.iter().filter(|(_, member)| !matches!(member, Member::File { .. }));
+        let folders = others.map(|(name, _)| self.path(name)).filter(|path| path.is_dir());
+        [self.stage.clone()].into_iter().chain(folders)
     }
 
     pub fn bytes(&self) -> u64 {

@@ -89,6 +89,8 @@ impl ReleaseJob {
 
     /// Returns its resolved path.
     fn check_archive(&self) -> Result<Utf8PathBuf> {
+        let names_a_folder = self.archive.as_str().ends_with(std::path::is_separator);
+        ensure!(!names_a_folder, "`{}` is a folder\nname the zip in it", self.archive);
         let destination = paths::resolve(&self.archive)?;
         let inputs: [&Utf8Path; 2] = [&self.stage, &self.capture.join(RUNTIME_FOLDER)];
         for input in inputs {

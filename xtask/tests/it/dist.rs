@@ -19,7 +19,10 @@ fn staged() -> Sandbox {
     s.copy(sample("packs/default"), "stage/d4r/packs/gfx1101");
     s.copy(sample(&object("packs/default", BLUR)), "stage/d4r/own/blur.hsaco");
     // As in rocBLAS: no kernel set.
-    s.copy(sample(&object("packs/default", BLUR)), "stage/rocm/library/Kernels.so-000.hsaco");
+    s.copy(
+        sample(&object("packs/default", BLUR)),
+        "stage/d4r/packs/rocblas/gfx1101/Kernels.so-000.hsaco",
+    );
     s.write("stage/read mé.txt", "");
     s
 }
@@ -87,6 +90,7 @@ fn names_every_fault_at_once_and_keeps_the_earlier_archive() {
 fn takes_only_a_release_that_passed_and_replaces_only_its_own_files() {
     let s = staged();
     s.refuses("dist stage stage/d4r/a.zip --capture build/capture-1", &["lies inside `stage`"]);
+    s.refuses("dist stage new/ --capture build/capture-1", &["is a folder"]);
     for theirs in ["out/mine.zip", "out/mine.zip.sha256"] {
         s.write(theirs, "the only copy of something else");
         s.refuses(DIST, &[&format!("{theirs}` exists")]);
@@ -188,6 +192,12 @@ mod unix {
             s.refuses(DIST, &["the link `stage/link`", "1 fault"]);
             s.remove("stage/link");
         }
+        s.link("stage/kernels/gfx1201", "../d4r/own");
+        s.refuses(DIST, &["its kernels are for gfx1101"]);
+        s.remove("stage/kernels");
+        s.copy(STAGED, "stage/flat/libnvcuda.so");
+        s.write("stage/flat/libcuda.so", "old");
+        s.refuses(DIST, &["flat/libcuda.so` has a name of the library"]);
         s.link("stage/d4r/zluda/libcuda.so.1", "../source/1.patch");
         s.write("stage/a\\b", "");
         s.refuses(DIST, &["libcuda.so.1` has a name of the library", "cannot hold the name"]);

@@ -15,8 +15,6 @@ use crate::host::{files, paths};
 
 const MOST_ITEMS: usize = 500_000;
 pub const LIBRARY_FOLDER: &str = "zluda";
-/// The name by which a program on Linux asks for the library.
-pub const SONAME: &str = "libcuda.so.1";
 
 #[derive(Clone, PartialEq)]
 pub enum Item {
@@ -81,7 +79,7 @@ impl Layout {
         // The copy may go to a file system that ignores case.
         let folded = |path: &Utf8Path| Utf8PathBuf::from(path.as_str().to_lowercase());
         let ours = folded(&place);
-        let library_names = settings.target.library_names().iter();
+        let library_names = settings.target.all_library_names();
         let taken = (library_names.map(|name| self.library_folder.join(name)))
             .chain(self.library_places.iter().chain(self.artifact_places.values()).cloned())
             .chain(settings.companions.iter().map(|file| self.place_of_companion(file)));
@@ -121,7 +119,9 @@ impl Layout {
         if !target.is_windows() {
             // The names by which CUDA programs ask for it.
             let link = Item::Link { target: target.library_file().into(), to_folder: false };
-            items.extend(["libcuda.so", SONAME].map(|name| (folder.join(name), link.clone())));
+            items.extend(
+                ["libcuda.so", "libcuda.so.1"].map(|name| (folder.join(name), link.clone())),
+            );
         }
         Self {
             items,

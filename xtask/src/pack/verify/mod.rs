@@ -57,8 +57,7 @@ pub fn verify_among(
         let name = folder.file_name().unwrap_or("");
         let parent = folder.parent().filter(|parent| folders.contains(*parent));
         let is_looked_up = name.to_lowercase().starts_with("gfx");
-        let has_kernels =
-            packs::looks_like_one(folder) || sets::looks_like_one(folder, is_looked_up);
+        let has_kernels = packs::looks_like_one(folder) || sets::looks_like_one(folder);
         if !has_kernels || name.ends_with(ENGINE_SUFFIX) {
             continue;
         }

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
-use object::ReadCache;
 
 use super::{Verdict, encoding_fault, is_pack, object_findings};
 use crate::formats::code_object::{self, GpuArch, Modes, Symbol};
@@ -36,17 +35,12 @@ pub struct SetFolder {
 
 type Objects = BTreeMap<String, Utf8PathBuf>;
 
-/// ROCm's libraries have .hsaco files too, but not in a folder that is looked up, nor named after their kernel.
-pub fn looks_like_one(folder: &Utf8Path, is_looked_up: bool) -> bool {
-    let is_of_a_library = |(name, path): (&String, &Utf8PathBuf)| {
-        let kernels =
-            files::open(path).and_then(|file| code_object::kernels(&ReadCache::new(file)));
-        kernels.is_ok_and(|kernels| kernels.iter().all(|kernel| kernel.name != *name))
-    };
-    let objects = kernel_set::objects(folder).unwrap_or_default();
+/// rocBLAS and hipBLASLt have folders of .hsaco files too, which Tensile has made.
+pub fn looks_like_one(folder: &Utf8Path) -> bool {
+    let is_tensiles = |objects: Objects| objects.keys().any(|name| name.starts_with("Kernels.so"));
     files::is_present(&folder.join(LIST))
-        || is_looked_up && !objects.is_empty()
-        || !objects.iter().all(is_of_a_library)
+        || kernel_set::objects(folder)
+            .is_ok_and(|objects| !objects.is_empty() && !is_tensiles(objects))
 }
 
 pub fn find(root: &Utf8Path) -> Result<Vec<SetFolder>> {
@@ -62,7 +56,7 @@ pub fn find(root: &Utf8Path) -> Result<Vec<SetFolder>> {
             let inner = files::list(&folder)?.into_iter().filter(|entry| is_ours(&entry.name));
             folders.extend(inner.map(|entry| (entry.path, depth + 1)));
         }
-        if kernel_set::is_set(&folder) {
+        if looks_like_one(&folder) {
             sets.push(folder);
         } else if depth > 0 && ReleaseName::of(&folder).is_some() {
             empty.push(folder);
