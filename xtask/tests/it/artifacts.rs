@@ -103,6 +103,7 @@ fn a_wrong_entry_fails_before_the_build() {
         (&format!("./trace/{ARTIFACT}/a"), trace, "writes too"),
         (LIBRARY, trace, "writes too"),
         (&format!("zluda/{ARTIFACT}"), trace, "writes too"),
+        (if cfg!(unix) { "zluda/libcuda.so.1" } else { "zluda" }, trace, "writes too"),
         ("data", trace, "the folder `data`"),
         ("data/notes.txt/a", trace, "the file `data/notes.txt`"),
     ] {
@@ -121,4 +122,16 @@ fn two_that_cargo_writes_to_one_file_are_refused() {
     s.write(&format!("{SOURCE}/trace/examples/emit.rs"), "fn main() {}\n");
     s.append("xtask.toml", "other = { package = 'trace', example = 'emit' }\n");
     s.run("capture-runtime").fails(&["was replaced by a later build"]);
+}
+
+#[test]
+fn a_shared_library_of_the_same_name_never_passes_for_ours() {
+    let s = project();
+    s.edit(&format!("{SOURCE}/trace/Cargo.toml"), "[lib]", "[lib]\nname = 'nvcuda'");
+    s.refuses("capture-runtime", &["both named nvcuda"]);
+    s.write("xtask.toml", s.read("xtask.toml").split_once("[artifacts]").unwrap().0);
+    s.run("capture-runtime").ok();
+    s.run("cargo build --release -p trace").ok();
+    s.run("capture-runtime --bare").ok();
+    assert_eq!(s.load(&format!("build/capture-2/runtime/{LIBRARY}")), "328 0");
 }

@@ -132,6 +132,7 @@ impl Ledger {
             let suspect = Suspect { unit, record, changes, readers, open: &open, now };
             let reasons = [
                 suspect.other_source(self),
+                suspect.other_crate(),
                 suspect.missed_files(),
                 suspect.missed_tools(),
                 suspect.files_newer_than_unseen_build(),
@@ -163,6 +164,12 @@ impl Suspect<'_> {
     fn other_source(&self, ledger: &Ledger) -> Vec<Utf8PathBuf> {
         let is_from_before = self.unit.is_on_disk && self.unit.built < ledger.source_since;
         Vec::from_iter((self.was_built_unseen() && is_from_before).then(|| ledger.source.clone()))
+    }
+
+    /// A shared library of the same name has been built over it, so its depfile is that one's.
+    fn other_crate(&self) -> Vec<Utf8PathBuf> {
+        let top_file = self.unit.top_file.clone().filter(|_| self.unit.is_fresh);
+        Vec::from_iter(top_file.filter(|file| !self.readers.covers(&self.unit.claims, file)))
     }
 
     /// A file has other content than when we saw it built.

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 use xshell::cmd;
@@ -59,6 +59,8 @@ pub struct Package {
 #[serde(default)]
 pub struct Crate {
     pub name: String,
+    /// Its top file.
+    pub src_path: Utf8PathBuf,
     kind: Vec<String>,
     crate_types: Vec<String>,
 }
@@ -208,6 +210,7 @@ pub fn read(
             )),
         }
     }
+    problems.check(check_names_differ(top, &artifacts));
     packages.retain(|package| needed.contains(&package.id));
     Ok(Workspace {
         packages,
@@ -216,6 +219,21 @@ pub fn read(
         target_folder: paths::resolve(&settings.target_dir)?,
         build_folder: paths::resolve(build_directory.as_ref().unwrap_or(&settings.target_dir))?,
     })
+}
+
+/// Cargo writes shared libraries of one name to one file, even in its `deps`.
+fn check_names_differ(top: &Package, artifacts: &[ArtifactCrate]) -> Result<()> {
+    let all = top.targets.iter().chain(artifacts.iter().map(|artifact| &artifact.target));
+    let libraries = Vec::from_iter(all.filter(|target| target.is("cdylib")));
+    for artifact in artifacts.iter().filter(|artifact| artifact.target.is("cdylib")) {
+        let ArtifactCrate { path, target, .. } = artifact;
+        ensure!(
+            libraries.iter().all(|other| other.name != target.name || *other == target),
+            "the artifact `{path}` and another shared library are both named {}, and cargo can keep only one\ngive it another `name` under [lib]; its path in the copy may stay",
+            target.name
+        );
+    }
+    Ok(())
 }
 
 impl Graph {

@@ -30,6 +30,8 @@ pub struct Unit {
     pub is_fresh: bool,
     /// Files and folders.
     pub claims: BTreeSet<Utf8PathBuf>,
+    /// Of a crate. A script has none.
+    pub top_file: Option<Utf8PathBuf>,
 }
 
 /// The units that cargo has reported, but for those that can read nothing that changes.
@@ -64,6 +66,7 @@ pub fn of_build(cargo: &Cargo<'_>, inputs: &Inputs, build: &Build) -> Vec<Unit> 
                     uses_tools: true,
                     is_fresh,
                     claims,
+                    top_file: None,
                 });
             }
         }
@@ -98,6 +101,9 @@ fn of_crate(cargo: &Cargo<'_>, package: &Package, compiled: &Compiled) -> Unit {
         uses_tools: compiled.target.is_linked(),
         is_fresh: compiled.fresh,
         claims: as_claims(cargo, read),
+        top_file: paths::canonical(&compiled.target.src_path)
+            .ok()
+            .filter(|file| !cargo.workspace.is_cargos(file)),
     }
 }
 
