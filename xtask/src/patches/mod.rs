@@ -139,7 +139,7 @@ pub fn check_all_is_saved(places: &Places, problems: &mut Problems) -> Result<()
         let (bitcode, others): (Vec<_>, Vec<_>) = unsaved.iter().partition(|path| is_bitcode(path));
         if !others.is_empty() {
             problems.add(format!(
-                "these edits are in no patch: {}\nsave them with {}, or put them aside with `git stash -u` in `{}`",
+                "these edits are in no patch: {}\nsave them with {}, or undo them in `{}`, as with `git stash -u`; no patch can hold a file in Git LFS",
                 ui::some_of(others),
                 places.command("save NAME.patch"),
                 source.git().folder
@@ -156,7 +156,7 @@ pub fn check_all_is_saved(places: &Places, problems: &mut Problems) -> Result<()
 }
 
 /// Whether a path from the source's top is of the kind that the `bitcode` program makes.
-fn is_bitcode(path: &str) -> bool {
+pub fn is_bitcode(path: &str) -> bool {
     path.starts_with("ptx/lib/") && path.ends_with(".bc")
 }
 

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use camino::Utf8Path;
-use xshell::cmd;
 
 use super::source::Source;
 use super::{plain, record, series};
@@ -33,7 +32,7 @@ impl Selection {
         let mut unlisted = Paths::from_iter(own_names.map(String::from));
         unlisted.retain(|path| left_out.get(path) != Some(&NOT_IN_PLAIN_SOURCE));
         unlisted.retain(|path| git.folder.join(path).is_file() && !checkout.is_foreign(path));
-        unlisted.extend(unwatched(source)?);
+        unlisted.extend(git.unwatched_files()?.into_iter().filter(|path| !checkout.is_built(path)));
         let mut taken =
             &source.edits()?.files | &git.differing_files(here, &git.snapshot(here, &unlisted)?)?;
 
@@ -91,16 +90,6 @@ fn others(source: &Source<'_>) -> Result<BTreeMap<String, &'static str>> {
         Some((path.into(), why))
     });
     Ok(explained.collect())
-}
-
-/// The files that git has been told not to look at, by assume-unchanged or skip-worktree.
-fn unwatched(source: &Source<'_>) -> Result<Paths> {
-    let git = source.git();
-    let rows = git.fields(cmd!(git.sh, "git ls-files -z -v"))?;
-    let paths = rows.iter().filter_map(|row| row.strip_prefix(['h', 's', 'S'])?.get(1..));
-    let paths =
-        paths.filter(|path| git.folder.join(path).is_file() && !source.checkout.is_built(path));
-    Ok(paths.map(String::from).collect())
 }
 
 /// A path may lead into the source from the working folder, or start at its top, as `status` gives it.

@@ -10,7 +10,7 @@ use crate::ui::{self, Format, Report};
 
 /// Run cargo in ZLUDA's source with the capture's toolchain, variables and target folder
 ///
-/// It takes turns with captures. It makes none of their checks, and rebuilds no bitcode.
+/// It takes turns with captures, and gets no input. It makes none of their checks, and rebuilds no bitcode.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask cargo test --release -p zluda_cache")]
 pub struct Cargo {

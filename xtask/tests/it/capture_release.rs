@@ -64,8 +64,17 @@ fn bitcode_and_other_repositories_are_part_of_the_source() {
     s.commit(&inner);
     s.commit(SOURCE);
     passes(&s);
+    s.write(&format!("{SOURCE}/.gitmodules"), "[submodule \"inner\"]\npath = ext/inner\nurl = .\n");
+    s.commit(SOURCE);
+    s.append("xtask.toml", "unread = ['ext/inner']\n");
     s.write(&format!("{inner}/a.c"), "2\n");
-    refused(&s, &["other repositories in the source: ext/inner/a.c"]);
+    for flag in ["--assume-unchanged", "--no-assume-unchanged"] {
+        s.git(&format!("-C {inner} update-index {flag} a.c"));
+        refused(&s, &["other repositories in the source: ext/inner/a.c"]);
+    }
+    s.rename(&format!("{inner}/.git"), "aside");
+    refused(&s, &["a submodule that git has not filled"]);
+    s.rename("aside", &format!("{inner}/.git"));
     s.commit(&inner);
     refused(&s, &["other repositories in the source: ext/inner"]);
     s.git(&format!("-C {SOURCE} commit -qam Moved"));
@@ -74,6 +83,31 @@ fn bitcode_and_other_repositories_are_part_of_the_source() {
     refused(&s, &["set `bitcode`"]);
     s.write("make.sh", "echo BC2 > \"$ZLUDA_SOURCE_ROOT/ptx/lib/zluda_ptx_impl.bc\"");
     s.append("xtask.toml", "bitcode = ['sh', 'make.sh']\n");
+    s.run(RELEASE).ok();
+}
+
+#[test]
+fn without_base_the_floor_must_be_a_remotes() {
+    let s = Sandbox::releasable();
+    let git = |arguments: &str| s.git(&format!("-C {SOURCE} {arguments}"));
+    s.run(&format!("{RELEASE} --dry-run")).ok().says(&["counts as upstream's"]);
+    git("update-ref refs/remotes/origin/main main");
+    passes(&s);
+    s.run("patches revert").ok();
+    git("commit -q --allow-empty -m Mine");
+    s.run("patches apply").ok();
+    refused(&s, &["no branch of a remote has"]);
+}
+
+#[test]
+fn a_compiled_file_that_git_ignores_must_be_saved() {
+    let s = Sandbox::releasable();
+    s.write(&format!("{SOURCE}/.git/info/exclude"), "extra.rs\n");
+    s.write(&format!("{SOURCE}/zluda/src/extra.rs"), "");
+    s.append(LIB_RS, "mod extra;\n");
+    s.run("patches save 2.patch").ok();
+    s.run(RELEASE).fails(&["neither upstream's nor a patch's: zluda/src/extra.rs"]);
+    s.run("patches save 2.patch -- zluda/src/extra.rs").ok();
     s.run(RELEASE).ok();
 }
 

@@ -36,11 +36,14 @@ pub struct Built {
 }
 
 impl Built {
-    /// Whether rustc read this file. True if no unit says anything.
+    /// The files and folders that rustc has read.
+    pub fn compiled_files(&self) -> impl Iterator<Item = &Utf8PathBuf> {
+        self.units.iter().filter(|unit| !unit.is_script).flat_map(|unit| &unit.claims)
+    }
+
+    /// True if no unit says anything.
     pub fn has_compiled(&self, file: &Utf8Path) -> bool {
-        let mut claims =
-            self.units.iter().filter(|unit| !unit.is_script).flat_map(|unit| &unit.claims);
-        self.units.is_empty() || claims.any(|claim| file.starts_with(claim))
+        self.units.is_empty() || self.compiled_files().any(|claim| file.starts_with(claim))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Every check that can be made before the build. It writes nothing in the project.
 
 mod lacks;
-mod release;
+pub mod release;
 pub mod source;
 pub mod toolchain;
 

@@ -1,12 +1,19 @@
 //! What a release must be besides: made from upstream and the series alone, without the capture patch.
 
-use camino::Utf8PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use camino::{Utf8Path, Utf8PathBuf};
+use xshell::cmd;
 
 use super::source::{self, REPLAY_FILE};
+use crate::capture::inputs::upstream::Upstream;
 use crate::capture::inputs::{Inputs, name_from, unread};
 use crate::capture::settings::Settings;
 use crate::formats::rust_source::Verdict;
+use crate::host::git::repository::{Access, Id, Repository};
 use crate::host::problems::Problems;
+use crate::host::{files, git, paths};
 use crate::patches::{self, Status};
 use crate::ui;
 
@@ -16,35 +23,133 @@ pub fn check(settings: &Settings, inputs: &Inputs, status: &Status, problems: &m
     if marker.is_some_and(|verdict| !matches!(verdict, Verdict::Missing)) {
         problems.add(format!(
             "a release must not have the capture marker, and `{}` has it\n\
-             leave the capture patch out of the series: run `cargo xtask patches revert`, move it out of `{}`, and apply the rest",
+             leave the capture patch out of the series: run `cargo xtask patches revert`, move it out of `{}`, and apply any others",
             source.join(REPLAY_FILE),
             places.patches
         ));
     }
-    if !inputs.floors.contains_key(source) {
+    let Some(floor) = inputs.floors.get(source) else {
         return problems.add(format!(
             "`{source}` is no git repository with a commit, so nothing shows that it has only the series\n\
-             run `cargo xtask patches revert`, `git init` and commit there, and apply again"
+             run `cargo xtask patches revert`, `git init` there and commit the source without your edits, and apply again"
         ));
+    };
+    if places.base.is_none() {
+        problems.check(check_is_upstreams(source, floor));
     }
     let checked = patches::check_all_is_saved(places, problems);
     problems.check(checked);
+    problems.check(check_other_repositories(settings, inputs, status));
+}
 
-    // Git lists the changes of each repository by itself, and only one with a series has been asked.
-    let has_series = |folder: &Utf8PathBuf| places.repositories().any(|with| with == *folder);
-    let is_unsaved = |file: &&Utf8PathBuf| {
-        let innermost = inputs.floors.keys().rfind(|folder| file.starts_with(folder));
-        let has_moved =
-            innermost == Some(*file) && !status.patched.contains(&name_from(source, file));
-        let is_edited = innermost.is_some_and(|folder| folder != *file && !has_series(folder));
-        file.starts_with(source) && (has_moved || is_edited && !unread::is_of_an_editor(file))
+/// Without `base`, a commit of the user's below the series would pass for upstream's.
+fn check_is_upstreams(source: &Utf8Path, floor: &Id) -> Result<()> {
+    let git = Repository::open(source, Access::Read)?;
+    let fetched = |options: &[&str]| {
+        git.read(cmd!(git.sh, "git for-each-ref --count=1 {options...} refs/remotes"))
     };
-    let unsaved = Vec::from_iter(inputs.changes.keys().filter(is_unsaved));
-    if !unsaved.is_empty() {
-        problems.add(format!(
-            "the series lacks these changes of other repositories in the source: {}\n\
-             undo them, as with `git stash -u` there and `git submodule update`; to keep those of LLVM, set `llvm-patches` and save them",
-            ui::some_of(unsaved.iter().map(|file| name_from(source, file)))
+    if fetched(&[])?.is_empty() {
+        ui::warn(format!(
+            "`base` is not set, and the source has no remote, so all up to commit {floor} counts as upstream's"
         ));
+        return Ok(());
     }
+    ensure!(
+        !fetched(&["--contains", &floor.0])?.is_empty(),
+        "the series lies on commit {floor}, which no branch of a remote has\nset `base` in xtask.toml to upstream's commit"
+    );
+    Ok(())
+}
+
+/// Those that have no series must be as upstream records them, whatever `unread` says.
+fn check_other_repositories(settings: &Settings, inputs: &Inputs, status: &Status) -> Result<()> {
+    let Settings { source, patches: places, .. } = settings;
+    let repositories = repositories(source, inputs)?;
+    let has_series = |folder: &Utf8PathBuf| places.repositories().any(|with| with == *folder);
+    let changes =
+        Upstream::compare(&Vec::from_iter(repositories.clone()), places.base.as_deref())?.changes;
+    let is_unsaved =
+        |file: &Utf8PathBuf| match repositories.iter().rfind(|folder| file.starts_with(folder)) {
+            Some(moved) if moved == file => !status.patched.contains(&name_from(source, file)),
+            Some(folder) => !has_series(folder) && !unread::is_of_an_editor(file),
+            None => false,
+        };
+    let mut unsaved = Vec::from_iter(changes.into_keys().filter(is_unsaved));
+    for folder in repositories.iter().filter(|folder| !has_series(folder)) {
+        let unwatched = Repository::open(folder, Access::Read)?.unwatched_files()?;
+        unsaved.extend(unwatched.iter().map(|file| folder.join(file)));
+    }
+    ensure!(
+        unsaved.is_empty(),
+        "the series lacks these changes of other repositories in the source: {}\n\
+         undo them: `git stash -u` there, with no file marked assume-unchanged, then `git reset` and `git submodule update` in the source\n\
+         to keep those of LLVM, set `llvm-patches` and save them",
+        ui::some_of(unsaved.iter().map(|file| name_from(source, file)))
+    );
+    Ok(())
+}
+
+/// The source and each repository in it. It fails for a submodule that is filled, and is none.
+fn repositories(source: &Utf8Path, inputs: &Inputs) -> Result<BTreeSet<Utf8PathBuf>> {
+    let mut pending =
+        Vec::from_iter(inputs.floors.keys().filter(|folder| folder.starts_with(source)).cloned());
+    let mut found = BTreeSet::new();
+    while let Some(outer) = pending.pop() {
+        if !found.insert(outer.clone()) {
+            continue;
+        }
+        for name in git::submodules(&outer) {
+            let folder = outer.join(&name);
+            if folder.join(".git").exists() {
+                pending.push(folder);
+            } else if !files::list(&folder).unwrap_or_default().is_empty() {
+                ensure!(
+                    Repository::open(&outer, Access::Read)?
+                        .submodule_at(&Id("HEAD".into()), name.as_str())?
+                        .is_none(),
+                    "`{folder}` is a submodule that git has not filled, so nothing shows what it holds\nmove its files away, and run `git submodule update --init {name}` in `{outer}`"
+                );
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// After the build: a file that git ignores is no edit, but a release cannot be made from it.
+pub fn check_compiled<'a>(
+    settings: &Settings,
+    inputs: &Inputs,
+    status: Option<&Status>,
+    compiled: impl Iterator<Item = &'a Utf8PathBuf>,
+) -> Result<()> {
+    let source = &settings.source;
+    let repositories = repositories(source, inputs)?;
+    let mut by_repository = BTreeMap::<_, BTreeSet<String>>::new();
+    for file in compiled.filter(|file| file.is_file()) {
+        let name = name_from(source, file);
+        let is_made = settings.bitcode.is_some() && patches::is_bitcode(&name);
+        let is_patched = status.is_some_and(|status| status.patched.contains(&name));
+        if let Some(folder) = repositories.iter().rfind(|folder| file.starts_with(folder))
+            && !(is_made || is_patched)
+        {
+            // A link leads to a file that is claimed too.
+            let is_real = paths::canonical(file).is_ok_and(|real| real == *file);
+            by_repository
+                .entry(folder)
+                .or_default()
+                .extend(is_real.then(|| name_from(folder, file)));
+        }
+    }
+    for (folder, mut unknown) in by_repository {
+        let git = Repository::open(folder, Access::Read)?;
+        git.fields(cmd!(git.sh, "git ls-files -z"))?
+            .iter()
+            .for_each(|tracked| _ = unknown.remove(tracked));
+        ensure!(
+            unknown.is_empty(),
+            "these files of `{folder}` were compiled, and are neither upstream's nor a patch's: {}\nsave them by name, with `cargo xtask patches save NAME.patch -- PATH`",
+            ui::some_of(unknown)
+        );
+    }
+    Ok(())
 }

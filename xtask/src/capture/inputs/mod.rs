@@ -8,7 +8,7 @@ pub mod bitcode;
 pub mod llvm;
 pub mod tools;
 pub mod unread;
-mod upstream;
+pub mod upstream;
 pub mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -12,7 +12,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::build::cargo::Cargo;
 use super::build::{self, Built};
 use super::checks::source::{self, REPLAY_FILE};
-use super::checks::{self, Checked};
+use super::checks::{self, Checked, release};
 use super::inputs::bitcode::Bitcode;
 use super::inputs::{Written, differing};
 use super::report::{BuildReport, CaptureResult, REPORT_FILE, RUNTIME_FOLDER};
@@ -117,7 +117,7 @@ impl Capture<'_> {
             Err(error) => return self.report(Some(&prepared), None, CaptureResult::failure(error)),
         };
         let outcome = self
-            .new_files(&cargo, &prepared.layout, &built)
+            .new_files(&cargo, checked, &prepared.layout, &built)
             .and_then(|added| self.publish(&cargo, &prepared, &added));
         self.report(Some(&prepared), Some(&built), outcome.unwrap_or_else(CaptureResult::failure))
     }
@@ -176,10 +176,20 @@ impl Capture<'_> {
     fn new_files<'a>(
         &'a self,
         cargo: &Cargo<'_>,
+        checked: &Checked,
         layout: &Layout,
         built: &'a Built,
     ) -> Result<BTreeMap<Utf8PathBuf, &'a Utf8Path>> {
         let library = self.library(cargo, built)?;
+        if self.settings.is_release {
+            let Checked { inputs, patches, .. } = checked;
+            release::check_compiled(
+                self.settings,
+                inputs,
+                patches.as_ref(),
+                built.compiled_files(),
+            )?;
+        }
         let companions = self.settings.companions.iter();
         let mut files =
             BTreeMap::from_iter(companions.map(|file| (layout.place_of_companion(file), &**file)));

@@ -262,6 +262,13 @@ impl Repository {
         Ok(rows.collect())
     }
 
+    /// The files that `status` has been told not to look at, by assume-unchanged or skip-worktree.
+    pub fn unwatched_files(&self) -> Result<Paths> {
+        let rows = self.fields(cmd!(self.sh, "git ls-files -z -v"))?;
+        let paths = rows.iter().filter_map(|row| row.strip_prefix(['h', 's', 'S'])?.get(1..));
+        Ok(paths.filter(|path| self.folder.join(path).is_file()).map(String::from).collect())
+    }
+
     pub fn differences(&self, old: &Id, new: &Id) -> Result<Vec<Difference>> {
         if old == new {
             return Ok(Vec::new());
