@@ -3,6 +3,8 @@
 //! The *floor* is upstream's commit. The *stack* on it is an empty *start commit*, and then a commit for
 //! each patch, with the patch's words and a *mark*. Trailers travel upstream in pull requests, so only the
 //! start commit can show where the floor is. A commit that has another committer than ours is the user's.
+//!
+//! A mark is the trailers `Xtask-Patch: NAME` and `Xtask-Digest: FILE DIFF`.
 
 use std::collections::HashMap;
 
