@@ -30,6 +30,8 @@ fn project() -> Sandbox {
     );
     s.write(&format!("{SOURCE}/tool/src/main.rs"), "fn main() { print!(\"{}\", shared::N) }\n");
     s.write(EXAMPLE, "fn main() { print!(\"{}\", shared::N + helper::N + 1) }\n");
+    s.append(&format!("{SOURCE}/tool/src/main.rs"), PROGRAM_START);
+    s.append(EXAMPLE, PROGRAM_START);
     s.append(&format!("{SOURCE}/zluda/Cargo.toml"), uses_shared);
     s.edit(REPLAY, "size as i32", "size as i32 + shared::N");
     s.edit(&format!("{SOURCE}/Cargo.toml"), "\"zluda\"", "\"zluda\", \"trace\", \"tool\"");
@@ -119,7 +121,10 @@ fn a_wrong_entry_fails_before_the_build() {
 #[test]
 fn two_that_cargo_writes_to_one_file_are_refused() {
     let s = project();
-    s.write(&format!("{SOURCE}/trace/examples/emit.rs"), "fn main() {}\n");
+    s.write(
+        &format!("{SOURCE}/trace/examples/emit.rs"),
+        format!("fn main() {{}}\n{PROGRAM_START}"),
+    );
     s.append("xtask.toml", "other = { package = 'trace', example = 'emit' }\n");
     s.run("capture-runtime").fails(&["was replaced by a later build"]);
 }

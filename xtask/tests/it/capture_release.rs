@@ -116,7 +116,7 @@ fn cargo_runs_as_for_a_capture_and_the_next_capture_is_right() {
     let s = Sandbox::project();
     s.append("xtask.toml", "[env]\nGREETING = 'good-morning'\nAPI_TOKEN = 'hunter2hunter2'\n");
     let test = r#"#[test] fn greets() { println!("{} {}", env!("GREETING"), env!("API_TOKEN")) }"#;
-    s.write(&format!("{SOURCE}/zluda/tests/greeting.rs"), test);
+    s.write(&format!("{SOURCE}/zluda/tests/greeting.rs"), [test, PROGRAM_START].concat());
     let said = s.run("cargo test --test greeting -- --nocapture").ok();
     assert!(said.stdout.contains("good-morning $API_TOKEN"), "{said:?}");
     assert!(!s.exists(&format!("{SOURCE}/target")));

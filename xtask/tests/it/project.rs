@@ -76,6 +76,10 @@ fn a_closed_pipe_is_no_failure() {
 }
 
 #[test]
+#[cfg_attr(
+    all(windows, sqlite),
+    ignore = "it then runs rustc alone, which has no linker under Wine"
+)]
 fn the_demo_runs_again_and_again_outside_a_checkout() {
     let s = Sandbox::new();
     s.run("demo packs modules").ok().says(&[

@@ -11,6 +11,13 @@ pub const ARTIFACT: &str = if cfg!(windows) { "nvcuda.dll" } else { "libnvcuda.s
 /// In a runtime.
 pub const LIBRARY: &str = if cfg!(windows) { "zluda/nvcuda.dll" } else { "zluda/libcuda.so" };
 
+/// For each program that cargo builds. Under Wine, cargo's linker is set up with the entry point of a DLL.
+pub const PROGRAM_START: &str =
+    "#[cfg(windows)] #[no_mangle] pub unsafe extern \"C\" fn DllMainCRTStartup() {
+    extern \"C\" { fn mainCRTStartup(); }
+    mainCRTStartup()
+}\n";
+
 const MARKER_ARM: &str =
     "        \"hiluma_engine_output_depthreg_mvhi_ldr_max_v2_rel\" => Some(328),\n";
 /// Turns off the `.tools` layout, so that the Rust on PATH is used.
