@@ -45,7 +45,7 @@ pub fn patches(bench: &Bench) -> Result<()> {
         // Git rereads the files that are as young as its index.
         std::thread::sleep(std::time::Duration::from_secs(2));
         commit(bench, &format!("{ours}/src"))?;
-        let xtask = |action: &str| bench.dev(&format!("patches {action} --root {ours}"));
+        let xtask = |action: &str| bench.dev(&format!("patches --root {ours} {action}"));
         let quilt = |arguments: &str| {
             let mut command = bench.command("quilt", &format!("--quiltrc - {arguments}"));
             command.current_dir(bench.folder.join(&theirs));
