@@ -49,7 +49,7 @@ pub fn complaint<'a>(lost: impl IntoIterator<Item = &'a Lost>) -> Option<String>
     (!lines.is_empty()).then(|| {
         format!(
             "ZLUDA left out kernels that it could not translate, and a program fails when it looks one up:{lines}\n\
-             use a ZLUDA that knows their instructions, or if your program never uses them, name them in --accept-lost of compile-pack or verify-pack"
+             use a ZLUDA that knows their instructions, or if your program never uses them, name them in --accept-lost of compile-pack, verify-pack or dist"
         )
     })
 }
