@@ -134,11 +134,14 @@ impl<'a> Checkout<'a> {
             !journal.exists(),
             "an earlier xtask has begun a rebase\nfinish it with that version; or put the source right with git, and delete `{journal}`"
         );
-        let lock = git_folder.join("index.lock");
-        ensure!(
-            !lock.exists(),
-            "git is at work in `{folder}`, or was killed\nif none runs, delete `{lock}`"
-        );
+        // Git would change the files first, and then stop at one of these.
+        for locked in ["index", "HEAD", "ORIG_HEAD", "refs/heads/xtask/patched"] {
+            let lock = git_folder.join(format!("{locked}.lock"));
+            ensure!(
+                !lock.exists(),
+                "git is at work in `{folder}`, or was killed\nif none runs, delete `{lock}`"
+            );
+        }
         let begun = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-apply"];
         ensure!(
             !begun.iter().any(|name| git_folder.join(name).exists()),

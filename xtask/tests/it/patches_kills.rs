@@ -153,3 +153,15 @@ fn among_the_renames_only_the_same_action_may_follow() {
         assert_eq!(s.files(), original);
     }
 }
+
+#[test]
+fn a_lock_that_git_has_left_is_named_before_anything_moves() {
+    let s = Sandbox::patched();
+    let before = s.visible_state();
+    for lock in ["HEAD.lock", "refs/heads/xtask/patched.lock"] {
+        s.write(&format!("src/.git/{lock}"), "");
+        s.run("patches revert").fails(&["if none runs", lock]);
+        s.remove(&format!("src/.git/{lock}"));
+    }
+    assert_eq!(s.visible_state(), before);
+}
