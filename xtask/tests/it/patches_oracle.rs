@@ -124,7 +124,9 @@ impl Day {
 
     /// What a pull brings.
     fn revise(&mut self) {
-        let all = Vec::from_iter(self.tokens_in("zluda-patches"));
+        // A line that upstream has merged is only context, and must stay.
+        let merged = tokens(&self.reference(&format!("grep -h token_ {}", self.floor)).stdout);
+        let all = Vec::from_iter(&self.tokens_in("zluda-patches") - &merged);
         if let Some(old) = all.get(self.random.below(all.len() + 1)) {
             let new = self.token();
             self.texts("zluda-patches")
