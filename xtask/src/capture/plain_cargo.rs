@@ -38,10 +38,10 @@ pub fn run(
     variables.retain(|name, value| looks_secret(name, value));
     let secrets = Secrets::new(&variables);
     let ending = process::stream(command, Duration::MAX, &mut |stream, line| {
-        match str::from_utf8(line) {
-            Ok(text) => on_line(stream, secrets.hide(text).as_bytes()),
-            Err(_) => on_line(stream, line),
-        }
+        let text = String::from_utf8_lossy(line);
+        let hidden = secrets.hide(&text);
+        // A line with no secret keeps its bytes, even if they are no text.
+        on_line(stream, if hidden == text { line } else { hidden.as_bytes() });
         Ok(())
     })?;
     Ok((words, ending))
