@@ -1,5 +1,7 @@
 //! Each patch's state, from the marks of the commits that the source has.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Serialize;
 use xshell::cmd;
@@ -69,6 +71,9 @@ pub struct Status {
     /// The files that our commits change.
     #[serde(skip)]
     pub patched: Vec<String>,
+    /// The submodules that they move, each with its new commit.
+    #[serde(skip)]
+    pub moved: BTreeMap<String, Id>,
     /// The goal of a run that was killed while it wrote the source, or is still going.
     #[serde(skip)]
     pub unfinished: Option<Goal>,
@@ -84,8 +89,14 @@ impl Status {
         if let Some(stack) = &source.applied {
             let ours = stack.our_top();
             mark_overwritten(source, ours, &edits, &mut patches)?;
-            let patched = git.differing_files(&stack.start.tree, &ours.tree)?;
-            self.patched.extend(patched.iter().map(|path| checkout.shown(path)));
+            for change in git.differences(&stack.start.tree, &ours.tree)? {
+                let path = checkout.shown(&change.path);
+                if change.is_submodule {
+                    self.moved.insert(path, change.new);
+                } else {
+                    self.patched.push(path);
+                }
+            }
         }
         self.patches.extend(patches);
         self.edits.extend(edits.files.iter().map(|path| checkout.shown(path)));

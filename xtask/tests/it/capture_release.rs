@@ -59,6 +59,7 @@ fn bitcode_and_other_repositories_are_part_of_the_source() {
     let s = Sandbox::shaped();
     s.git(&format!("-C {SOURCE} checkout -q ."));
     s.remove("zluda-patches/9000-capture-output-kernel.patch");
+    s.set("base", "main");
     let inner = format!("{SOURCE}/ext/inner");
     s.write(&format!("{inner}/a.c"), "1\n");
     s.commit(&inner);
@@ -97,6 +98,33 @@ fn without_base_the_floor_must_be_a_remotes() {
     git("commit -q --allow-empty -m Mine");
     s.run("patches apply").ok();
     refused(&s, &["no branch of a remote has"]);
+    git("update-ref -d refs/remotes/origin/main");
+    refused(&s, &["set `base`"]);
+    s.set("base", "main");
+    passes(&s);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_submodule_that_a_patch_moves_must_have_moved() {
+    let s = Sandbox::releasable();
+    let inner = format!("{SOURCE}/inner");
+    let in_inner = |arguments: &str| s.git(&format!("-C {inner} {arguments}")).trim().to_string();
+    s.run("patches revert").ok();
+    s.write(&format!("{inner}/a.c"), "1\n");
+    s.commit(&inner);
+    s.commit(SOURCE);
+    s.set("base", "main");
+    let old = in_inner("rev-parse HEAD");
+    s.commit(&inner);
+    let new = in_inner("rev-parse HEAD");
+    s.write("zluda-patches/2.patch", s.git(&format!("-C {SOURCE} diff --full-index")));
+    in_inner(&format!("checkout -q {old}"));
+    s.run("patches apply").ok();
+    in_inner(&format!("checkout -q {old}"));
+    refused(&s, &["a patch moves the submodule inner"]);
+    in_inner(&format!("checkout -q {new}"));
+    passes(&s);
 }
 
 #[test]

@@ -48,7 +48,8 @@ fn check_is_upstreams(source: &Utf8Path, floor: &Id) -> Result<()> {
     let fetched = |options: &[&str]| {
         git.read(cmd!(git.sh, "git for-each-ref --count=1 {options...} refs/remotes"))
     };
-    if fetched(&[])?.is_empty() {
+    // A first commit has none of the user's below it.
+    if fetched(&[])?.is_empty() && git.commit_at(floor)?.parents.is_empty() {
         ui::warn(format!(
             "`base` is not set, and the source has no remote, so all up to commit {floor} counts as upstream's"
         ));
@@ -66,11 +67,19 @@ fn check_other_repositories(settings: &Settings, inputs: &Inputs, status: &Statu
     let Settings { source, patches: places, .. } = settings;
     let repositories = repositories(source, inputs)?;
     let has_series = |folder: &Utf8PathBuf| places.repositories().any(|with| with == *folder);
-    let changes =
-        Upstream::compare(&Vec::from_iter(repositories.clone()), places.base.as_deref())?.changes;
+    let Upstream { floors, changes } =
+        Upstream::compare(&Vec::from_iter(repositories.clone()), places.base.as_deref())?;
+    // `patches apply` only names a submodule that it cannot move.
+    for (folder, floor) in &floors {
+        let name = name_from(source, folder);
+        ensure!(
+            status.moved.get(&name).is_none_or(|commit| commit == floor),
+            "a patch moves the submodule {name}, which is not at that commit\nrun `cargo xtask patches apply`, and `git submodule update {name}` in `{source}`"
+        );
+    }
     let is_unsaved =
         |file: &Utf8PathBuf| match repositories.iter().rfind(|folder| file.starts_with(folder)) {
-            Some(moved) if moved == file => !status.patched.contains(&name_from(source, file)),
+            Some(moved) if moved == file => !status.moved.contains_key(&name_from(source, file)),
             Some(folder) => !has_series(folder) && !unread::is_of_an_editor(file),
             None => false,
         };
