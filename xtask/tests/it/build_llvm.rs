@@ -61,7 +61,7 @@ fn uses_the_captures_tools_and_continues_after_an_interrupt() {
     s.command("install", "wrapper.txt wrapper").run().ok();
     s.write("xtask.toml", "wrapper = './wrapper'\ncc = 'gcc'\n");
     let run = s.xtask("build-llvm --jobs 1").start();
-    wait_until("it compiles", || s.exists("busy"));
+    let run = running_until(run, "it compiles", || s.exists("busy"));
     s.command("kill", &format!("-s INT {}", run.id())).run().ok();
     Outcome::of(run).fails(&["interrupted"]);
     s.run("build-llvm").ok();

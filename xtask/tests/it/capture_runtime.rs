@@ -278,14 +278,14 @@ fn a_second_run_waits_and_ships_its_own_library() {
     s.copy(SOURCE, "other");
     s.edit("other/zluda/src/impl/d4r_replay.rs", "size as i32", "size as i32 + 1");
     let first = s.xtask("capture-runtime").env("FAKE_WAIT_FOR", s.path("go")).start();
-    wait_until("the first run compiles", || !s.logged().is_empty());
+    let first = running_until(first, "the first run compiles", || !s.logged().is_empty());
     let mut second = s.xtask("capture-runtime --source other");
-    let mut second = second
+    let second = second
         .stderr(std::fs::File::create(s.path("second.log")).unwrap())
         .stdout(std::process::Stdio::null())
         .spawn()
         .unwrap();
-    wait_until("the second says that it waits", || {
+    let mut second = running_until(second, "the second says that it waits", || {
         s.read("second.log").contains("waiting for another run")
     });
     s.write("go", "");
@@ -294,18 +294,37 @@ fn a_second_run_waits_and_ships_its_own_library() {
     assert_eq!([1, 2].map(|number| s.load(&copy_of_library(number))), ["328 0", "329 0"]);
 }
 
+fn hanging_capture(arguments: &str) -> (Sandbox, std::process::Child) {
+    let s = Sandbox::project();
+    s.set("wrapper", s.fake("tools/wrapper"));
+    let run = s.xtask(arguments).env("FAKE_LINGER", s.path("alive")).start();
+    (s, run)
+}
+
+fn assert_nothing_is_left(s: &Sandbox, why: &str) {
+    s.assert_released("alive");
+    s.assert_released(&format!("{}/.cargo-lock", target_folder()));
+    s.assert_failed("build/capture-1", why);
+    s.run("capture-runtime").ok();
+}
+
 #[test]
-fn a_timeout_a_signal_or_a_kill_leaves_no_process_and_no_runtime() {
+fn a_timeout_leaves_no_process_and_no_runtime() {
+    let s = with_enough_time(|seconds| {
+        let (s, run) = hanging_capture(&format!("capture-runtime --timeout {seconds}"));
+        Outcome::of(run).fails(&["timed out"]);
+        s.exists("alive.held").then_some(s)
+    });
+    assert_nothing_is_left(&s, "a rerun continues");
+}
+
+#[test]
+fn a_signal_or_a_kill_leaves_no_process_and_no_runtime() {
     let signals = if cfg!(unix) { &["INT", "TERM"][..] } else { &[] };
-    for ending in ["timeout", "kill"].iter().chain(signals) {
-        let s = Sandbox::project();
-        s.set("wrapper", s.fake("tools/wrapper"));
-        let arguments =
-            if *ending == "timeout" { "capture-runtime --timeout 10" } else { "capture-runtime" };
-        let mut run = s.xtask(arguments).env("FAKE_LINGER", s.path("alive")).start();
-        wait_until("the compiler hangs", || s.exists("alive.held"));
+    for ending in ["kill"].iter().chain(signals) {
+        let (s, run) = hanging_capture("capture-runtime");
+        let mut run = running_until(run, "the compiler hangs", || s.exists("alive.held"));
         let why = match *ending {
-            "timeout" => "a rerun continues",
             "kill" => run.kill().map(|()| "killed").unwrap(),
             signal => {
                 s.command("sh", "-c").arg(format!("kill -s {signal} {}", run.id())).run().ok();
@@ -313,10 +332,7 @@ fn a_timeout_a_signal_or_a_kill_leaves_no_process_and_no_runtime() {
             }
         };
         assert_ne!(Outcome::of(run).code, Some(0));
-        s.assert_released("alive");
-        s.assert_released(&format!("{}/.cargo-lock", target_folder()));
-        s.assert_failed("build/capture-1", why);
-        s.run("capture-runtime").ok();
+        assert_nothing_is_left(&s, why);
     }
 }
 

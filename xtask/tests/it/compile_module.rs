@@ -66,12 +66,12 @@ fn eight_processes_compile_once() {
 #[test]
 fn a_killed_builder_blocks_nobody() {
     let s = Sandbox::module("");
-    let mut first = s
+    let first = s
         .compile("src/answer.c")
         .env("CC", s.counting_cc())
         .env("FAKE_LINGER", s.path("alive"))
         .start();
-    wait_until("the compiler hangs", || s.exists("alive.held"));
+    let mut first = running_until(first, "the compiler hangs", || s.exists("alive.held"));
     let second = s.compile("src/answer.c").env("CC", s.counting_cc()).start();
     first.kill().unwrap();
     first.wait().unwrap();
@@ -135,11 +135,14 @@ fn a_module_that_crashes_hangs_or_fails_on_import_is_not_cached() {
             "return PyModuleDef_Init",
             &format!("{code} return PyModuleDef_Init"),
         );
-        s.compile("src/answer.c --load-timeout 3").run().fails(&[words, "--no-load-check"]);
+        // Only the one that hangs may run out of time.
+        let checked =
+            if words == "timed out" { "src/answer.c --load-timeout 3" } else { "src/answer.c" };
+        s.compile(checked).run().fails(&[words, "--no-load-check"]);
         s.run("module-cache list --cache-dir cache").ok().says(&["0 modules"]);
         // What was cached unchecked is checked before it serves someone who asks for that.
         s.compile("src/answer.c --no-load-check").run().ok();
-        s.compile("src/answer.c --load-timeout 3").run().fails(&[words]);
+        s.compile(checked).run().fails(&[words]);
     }
 }
 

@@ -77,14 +77,13 @@ fn gives_the_same_packs_for_any_number_of_workers_and_compiles_nothing_twice() {
 
 #[test]
 fn an_abort_or_a_hang_costs_one_module_and_is_no_success() {
-    let s = project();
-    let mut command = compile(&s, "out --timeout 5 --json");
-    let report = command
-        .env("STANDIN_ABORT", BLUR)
-        .env("STANDIN_HANG", MIX)
-        .run()
-        .fails(&["lacks 2 modules", "timed out"])
-        .json();
+    let (s, report) = with_enough_time(|seconds| {
+        let s = project();
+        let mut command = compile(&s, &format!("out --timeout {seconds} --json"));
+        command.env("STANDIN_ABORT", BLUR).env("STANDIN_HANG", MIX);
+        let outcome = command.run().fails(&["timed out"]);
+        outcome.stderr.contains("lacks 2 modules").then(|| (s, outcome.json()))
+    });
     let failed = report["failed"].as_array().unwrap();
     let aborted = failed.iter().find(|module| module["id"] == BLUR).unwrap();
     assert!(failed.len() == 2 && s.read(aborted["log"].as_str().unwrap()).contains("LLVM ERROR"));
@@ -100,8 +99,8 @@ fn an_abort_or_a_hang_costs_one_module_and_is_no_success() {
 #[test]
 fn continues_after_a_kill() {
     let s = project();
-    let mut killed = compile(&s, "out --jobs 1").env("STANDIN_HANG", BLUR).start();
-    wait_until("it hangs", || s.logged().contains(&BLUR.into()));
+    let run = compile(&s, "out --jobs 1").env("STANDIN_HANG", BLUR).start();
+    let mut killed = running_until(run, "it hangs", || s.logged().contains(&BLUR.into()));
     let _ = (killed.kill(), killed.wait());
     compile(&s, "out").run().ok();
     // The one that hung and the probe were started twice.

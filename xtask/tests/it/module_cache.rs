@@ -44,7 +44,7 @@ fn pruning_does_not_disturb_a_running_build() {
         .env("CC", s.counting_cc())
         .env("FAKE_WAIT_FOR", s.path("go"))
         .start();
-    wait_until("it compiles", || !s.logged().is_empty());
+    let build = running_until(build, "it compiles", || !s.logged().is_empty());
     s.run("module-cache prune --cache-dir cache --max-size 0").ok();
     s.write("go", "");
     assert_eq!(s.value(Outcome::of(build).ok().stdout.trim()), 42);

@@ -23,7 +23,7 @@ fn interrupt(s: &Sandbox, command: &mut Command, number: i32, is_busy: impl Fn()
     };
     let mut child = command.arg("--json").env("TMPDIR", s.path("tmp")).start();
     let _open_input = child.stdin.take();
-    wait_until("the task is busy", is_busy);
+    let child = running_until(child, "the task is busy", is_busy);
     signal(&child, number);
     let error = Outcome::of(child).exits(1).json()["error"].to_string();
     assert!(error.contains("interrupted"), "{error}");
@@ -75,8 +75,8 @@ fn a_task_that_waits_for_a_lock_or_for_input_stops() {
     let lock = std::fs::File::create(s.path(".out.xtask-lock")).unwrap();
     lock.lock().unwrap();
     let log = std::fs::File::create(s.path("log")).unwrap();
-    let mut merge = s.xtask("merge-pack default out").stderr(log).spawn().unwrap();
-    wait_until("the merge waits", || s.read("log").contains("waiting"));
+    let merge = s.xtask("merge-pack default out").stderr(log).spawn().unwrap();
+    let mut merge = running_until(merge, "the merge waits", || s.read("log").contains("waiting"));
     signal(&merge, libc::SIGTERM);
     assert_eq!(merge.wait().unwrap().code(), Some(1));
     assert!(s.read("log").contains("interrupted") && !s.exists("out"));
@@ -88,7 +88,7 @@ fn under_nohup_a_task_outlives_its_terminal() {
     s.script("cc", "touch busy; until [ -e go ]; do sleep 0.05; done; exec gcc \"$@\"");
     let mut command = s.command("nohup", binary().as_str());
     let child = command.args(s.compile("src/answer.c").get_args()).env("CC", s.path("cc")).start();
-    wait_until("the compiler runs", || s.exists("busy"));
+    let child = running_until(child, "the compiler runs", || s.exists("busy"));
     signal(&child, libc::SIGHUP);
     s.write("go", "");
     Outcome::of(child).ok();

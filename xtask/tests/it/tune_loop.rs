@@ -68,8 +68,8 @@ fn tries_variants_in_every_module_at_once_and_times_the_result() {
 #[test]
 fn continues_after_a_kill_and_runs_only_what_is_new() {
     let s = Sandbox::packs();
-    let mut killed = tune(&s, "--variant max-ilp").env("FAKE_HANG_AT", "2").start();
-    wait_until("the second run hangs", || s.logged().len() == 2);
+    let run = tune(&s, "--variant max-ilp").env("FAKE_HANG_AT", "2").start();
+    let mut killed = running_until(run, "the second run hangs", || s.logged().len() == 2);
     let _ = (killed.kill(), killed.wait());
     s.append("out.logs/record.jsonl", "{\"run\": {\"cut short");
     let [first, reused] = runs(&tune(&s, "--json --variant max-ilp").run().ok().json());
@@ -151,8 +151,9 @@ fn a_failed_check_is_remembered_through_a_kill_unless_the_base_fails_too() {
         let mut command = checked(&s, "check");
         if is_killed {
             command.env("FAKE_FAIL_AT", second_check.to_string());
-            let mut killed = command.env("FAKE_HANG_AT", (second_check + 1).to_string()).start();
-            wait_until("the tracing hangs", || s.logged().len() > second_check);
+            let run = command.env("FAKE_HANG_AT", (second_check + 1).to_string()).start();
+            let mut killed =
+                running_until(run, "the tracing hangs", || s.logged().len() > second_check);
             let _ = (killed.kill(), killed.wait());
         } else {
             let all: Vec<_> = (second_check..second_check + 9).map(|at| at.to_string()).collect();
@@ -249,7 +250,7 @@ fn what_is_saved_during_a_tuning_is_not_overwritten() {
         let s = Sandbox::packs();
         let mut command = tune(&s, &format!("{option} mine --timeout 5"));
         let child = command.env("FAKE_HANG_AT", "1").start();
-        wait_until("the first run hangs", || !s.logged().is_empty());
+        let child = running_until(child, "the first run hangs", || !s.logged().is_empty());
         s.write("mine", "{}");
         Outcome::of(child).fails(&[said]);
         assert_eq!(s.read("mine"), "{}");

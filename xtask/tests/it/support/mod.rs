@@ -76,7 +76,7 @@ pub fn windows_forms(text: &str) -> Vec<Vec<u8>> {
 }
 
 #[track_caller]
-pub fn wait_until(what: &str, condition: impl Fn() -> bool) {
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     for _ in 0..6000 {
         if condition() {
             return;
@@ -84,6 +84,23 @@ pub fn wait_until(what: &str, condition: impl Fn() -> bool) {
         std::thread::sleep(Duration::from_millis(10));
     }
     panic!("gave up waiting until {what}");
+}
+
+/// As `wait_until`, for what a child is to do. If it ends first, the test shows what it said.
+#[track_caller]
+pub fn running_until(mut child: Child, what: &str, condition: impl Fn() -> bool) -> Child {
+    wait_until(what, || condition() || child.try_wait().unwrap().is_some());
+    if !condition() {
+        panic!("it ended before {what}: {:#?}", Outcome::of(child));
+    }
+    child
+}
+
+/// A time limit must outlast the work that does not hang, and how long that takes depends on the
+/// machine. So `attempt` gets more seconds for as long as it finds them too few, and returns nothing.
+#[track_caller]
+pub fn with_enough_time<T>(attempt: impl FnMut(u32) -> Option<T>) -> T {
+    [3, 9, 27, 81].into_iter().find_map(attempt).expect("no time limit was long enough")
 }
 
 pub struct Sandbox {
