@@ -8,7 +8,7 @@ use xshell::cmd;
 
 use super::source::{Edits, Source, ways_to_fit};
 use super::stack::{self, Mark, Misfit};
-use super::{Goal, PatchName};
+use super::{Goal, PatchName, submodules};
 use crate::formats::digest::Sha256;
 use crate::formats::patch::diff;
 use crate::host::git::repository::{Commit, Id};
@@ -74,6 +74,9 @@ pub struct Status {
     /// The submodules that they move, each with its new commit.
     #[serde(skip)]
     pub moved: BTreeMap<String, Id>,
+    /// Those of them that do not have that commit. `apply` only names one that it cannot move.
+    #[serde(skip)]
+    pub left_behind: Vec<String>,
     /// The goal of a run that was killed while it wrote the source, or is still going.
     #[serde(skip)]
     pub unfinished: Option<Goal>,
@@ -92,6 +95,9 @@ impl Status {
             for change in git.differences(&stack.start.tree, &ours.tree)? {
                 let path = checkout.shown(&change.path);
                 if change.is_submodule {
+                    if submodules::is_left_behind(checkout, &change)? {
+                        self.left_behind.push(path.clone());
+                    }
                     self.moved.insert(path, change.new);
                 } else {
                     self.patched.push(path);

@@ -7,7 +7,7 @@ use xshell::cmd;
 use super::checkout::Checkout;
 use super::head;
 use super::stack::Stack;
-use crate::host::git::repository::{Access, Id, Repository};
+use crate::host::git::repository::{Access, Difference, Id, Repository};
 use crate::host::paths;
 use crate::ui;
 
@@ -36,6 +36,18 @@ pub fn follow(checkout: &Checkout<'_>, tree: &Id, folders: &[String]) -> Result<
         ));
     }
     Ok(moved)
+}
+
+/// Whether a filled submodule has not followed a patch that moves it. The user's commits on top are edits.
+pub fn is_left_behind(checkout: &Checkout<'_>, moved: &Difference) -> Result<bool> {
+    let Some(git) = open(&checkout.git.folder.join(&moved.path), Access::Read)? else {
+        return Ok(false);
+    };
+    let Some(head) = git.find_commit("HEAD")?.filter(|_| !moved.is_removed) else {
+        return Ok(false);
+    };
+    let floor = super::floor(&git, &head, None)?;
+    Ok(floor == moved.old || !git.is_ancestor(&moved.new, &floor)?)
 }
 
 /// The stack, if this commit of the repository in `folder` is in one. Nobody else can fetch such a commit.

@@ -115,6 +115,7 @@ fn a_submodule_that_a_patch_moves_must_have_moved() {
     s.commit(&inner);
     s.commit(SOURCE);
     s.set("base", "main");
+    s.set("marker", "");
     let old = in_inner("rev-parse HEAD");
     s.commit(&inner);
     let new = in_inner("rev-parse HEAD");
@@ -123,8 +124,14 @@ fn a_submodule_that_a_patch_moves_must_have_moved() {
     s.run("patches apply").ok();
     in_inner(&format!("checkout -q {old}"));
     refused(&s, &["a patch moves the submodule inner"]);
+    s.run("capture-runtime --dry-run").fails(&["a patch moves the submodule inner"]);
     in_inner(&format!("checkout -q {new}"));
     passes(&s);
+
+    // Work on top of that commit is an edit.
+    s.commit(&inner);
+    s.run("capture-runtime --dry-run").ok();
+    refused(&s, &["changes of other repositories in the source: inner"]);
 }
 
 #[test]

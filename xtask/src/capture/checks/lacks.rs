@@ -77,6 +77,9 @@ fn of_patches(status: &Status) -> Vec<String> {
             lacks.push(format!("{words}: {}\nrun `cargo xtask patches apply`", ui::some_of(names)));
         }
     }
+    lacks.extend(status.left_behind.iter().map(|name| {
+        format!("a patch moves the submodule {name}, which is not at that commit\nrun `cargo xtask patches apply`, and `git submodule update {name}` in the source")
+    }));
     for patch in &status.patches {
         lacks.extend(
             patch.conflict.as_ref().map(|why| format!("{} is in conflict: {why}", patch.name)),

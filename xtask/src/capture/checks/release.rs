@@ -69,17 +69,15 @@ fn check_other_repositories(settings: &Settings, inputs: &Inputs, status: &Statu
     let has_series = |folder: &Utf8PathBuf| places.repositories().any(|with| with == *folder);
     let Upstream { floors, changes } =
         Upstream::compare(&Vec::from_iter(repositories.clone()), places.base.as_deref())?;
-    // `patches apply` only names a submodule that it cannot move.
-    for (folder, floor) in &floors {
-        let name = name_from(source, folder);
-        ensure!(
-            status.moved.get(&name).is_none_or(|commit| commit == floor),
-            "a patch moves the submodule {name}, which is not at that commit\nrun `cargo xtask patches apply`, and `git submodule update {name}` in `{source}`"
-        );
-    }
+    let is_moved_by_patch = |folder: &Utf8PathBuf| {
+        status
+            .moved
+            .get(&name_from(source, folder))
+            .is_some_and(|commit| floors.get(folder) == Some(commit))
+    };
     let is_unsaved =
         |file: &Utf8PathBuf| match repositories.iter().rfind(|folder| file.starts_with(folder)) {
-            Some(moved) if moved == file => !status.moved.contains_key(&name_from(source, file)),
+            Some(folder) if folder == file => !is_moved_by_patch(folder),
             Some(folder) => !has_series(folder) && !unread::is_of_an_editor(file),
             None => false,
         };
