@@ -150,10 +150,15 @@ fn a_compiled_file_that_git_ignores_must_be_saved() {
 fn cargo_runs_as_for_a_capture_and_the_next_capture_is_right() {
     let s = Sandbox::project();
     s.append("xtask.toml", "[env]\nGREETING = 'good-morning'\nAPI_TOKEN = 'hunter2hunter2'\n");
-    let test = r#"#[test] fn greets() { println!("{} {}", env!("GREETING"), env!("API_TOKEN")) }"#;
+    let test = r#"#[test] fn greets() {
+        println!("{} {}", env!("GREETING"), env!("API_TOKEN"));
+        let latin_1 = [&b"cl\xe9 "[..], env!("API_TOKEN").as_bytes(), b"\n"].concat();
+        std::io::Write::write_all(&mut std::io::stdout(), &latin_1).unwrap();
+    }"#;
     s.write(&format!("{SOURCE}/zluda/tests/greeting.rs"), [test, PROGRAM_START].concat());
     let said = s.run("cargo test --test greeting -- --nocapture").ok();
     assert!(said.stdout.contains("good-morning $API_TOKEN"), "{said:?}");
+    assert!(said.stdout.contains("cl\u{fffd} $API_TOKEN"), "{said:?}");
     assert!(!s.exists(&format!("{SOURCE}/target")));
     let report = s.run("cargo --json test --test absent").fails(&["absent"]).json();
     assert_eq!((&report["passed"], &report["exitCode"]), (&false.into(), &101.into()));
