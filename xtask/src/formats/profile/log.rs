@@ -20,6 +20,9 @@ pub fn native_kernel(line: &[u8]) -> Option<&[u8]> {
     Some(&rest[..memmem::find(rest, b": verified")?])
 }
 
+/// ZLUDA's words when it drops a set's object. Each such line has the path of NAME.hsaco.
+const LOAD_FAILURES: [&[u8]; 3] = [b"failed to load", b"has no kernel", b"but no d4r_prep_blocks"];
+
 /// What d4r's Linux bridge says of the code that it runs.
 #[derive(Default)]
 pub struct Remarks {
@@ -44,12 +47,10 @@ impl Remarks {
         if has(b"native kernels: ") {
             self.read_set_line(&String::from_utf8_lossy(line));
         }
-        if has(b"[d4r-native]") && (has(b"failed to load") || has(b"but no d4r_prep_blocks")) {
-            // The line names the file, NAME.hsaco, or the kernel NAME_prep.
+        if has(b"[d4r-native]") && LOAD_FAILURES.into_iter().any(has) {
             let line = String::from_utf8_lossy(line);
-            let words = line.split(|c: char| c.is_whitespace() || "/\\\"':".contains(c));
-            let names =
-                words.filter_map(|word| word.strip_suffix(".hsaco").or(word.strip_suffix("_prep")));
+            let words = line.split(|c: char| c.is_whitespace() || "/\\".contains(c));
+            let names = words.filter_map(|word| word.strip_suffix(".hsaco"));
             self.not_loaded.extend(names.map(String::from));
         }
     }
@@ -127,4 +128,23 @@ fn next_field<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
 /// What comes before and after the first `byte`. Without one, everything comes before.
 fn split_at_byte(text: &[u8], byte: u8) -> (&[u8], &[u8]) {
     memchr(byte, text).map_or((text, &[]), |at| (&text[..at], &text[at + 1..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_way_in_which_zluda_drops_an_object_is_noted() {
+        let mut remarks = Remarks::default();
+        for line in [
+            r#"[d4r-native] "edge" -> /sets/edge.hsaco (prep: None)"#,
+            r"[d4r-native] failed to load C:\My sets\blur.hsaco",
+            r#"[d4r-native] /sets/mix.hsaco has no kernel "mix""#,
+            r#"[d4r-native] /sets/scale.hsaco has "scale_prep" but no d4r_prep_blocks"#,
+        ] {
+            remarks.read_line(line.as_bytes());
+        }
+        assert_eq!(Vec::from_iter(remarks.not_loaded), ["blur", "mix", "scale"]);
+    }
 }
