@@ -8,10 +8,10 @@ use xshell::cmd;
 
 use super::source::{Edits, Source, ways_to_fit};
 use super::stack::{self, Mark, Misfit};
-use super::{Goal, PatchName, submodules};
+use super::{Goal, PatchName, is_bitcode, submodules};
 use crate::formats::digest::Sha256;
 use crate::formats::patch::diff;
-use crate::host::git::repository::{Commit, Id};
+use crate::host::git::repository::{Commit, Id, Paths};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -71,7 +71,10 @@ pub struct Status {
     /// The files that our commits change.
     #[serde(skip)]
     pub patched: Vec<String>,
-    /// The submodules that they move, each with its new commit.
+    /// Each bitcode file that is as a patch has brought it, with the files that later patches change.
+    #[serde(skip)]
+    pub after_bitcode: BTreeMap<String, Paths>,
+    /// The submodules that patches move, each with its new commit.
     #[serde(skip)]
     pub moved: BTreeMap<String, Id>,
     /// Those of them that do not have that commit. `apply` only names one that it cannot move.
@@ -100,6 +103,12 @@ impl Status {
                     }
                     self.moved.insert(path, change.new);
                 } else {
+                    if is_bitcode(&path)
+                        && !git.differing_files(&ours.tree, &edits.tree)?.contains(&path)
+                    {
+                        self.after_bitcode
+                            .insert(path.clone(), patched_after(source, ours, &path)?);
+                    }
                     self.patched.push(path);
                 }
             }
@@ -110,6 +119,16 @@ impl Status {
         self.unfinished = self.unfinished.or(checkout.unfinished);
         Ok(())
     }
+}
+
+/// The files that are changed by patches after the last one of `path`.
+fn patched_after(source: &Source<'_>, ours: &Commit, path: &str) -> Result<Paths> {
+    let git = source.git();
+    // A record's patches are all in one commit.
+    let wanted = source.wanted.top();
+    let top = if wanted.tree == ours.tree { &wanted.id } else { &ours.id };
+    let last = Id(git.read(cmd!(git.sh, "git rev-list -1 {top} -- {path}"))?);
+    git.differing_files(&last, top)
 }
 
 /// Those of the series' patches in their order, and then of the removed ones.

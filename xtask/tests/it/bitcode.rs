@@ -62,6 +62,32 @@ fn a_series_may_bring_its_own_bitcode() {
 }
 
 #[test]
+fn a_patchs_bitcode_never_counts_for_a_later_change_even_in_a_fresh_checkout() {
+    let s = Sandbox::shaped();
+    let check_out_afresh = || {
+        s.run("patches revert").ok();
+        s.run("patches apply").ok();
+    };
+    s.write(HELPERS, format!("{}{}", s.read(HELPERS), "// Room for an edit.\n".repeat(9)));
+    s.commit("external/ZLUDA");
+    s.write(BITCODE, "BC1");
+    s.edit(HELPERS, "0", "1");
+    s.run("patches save 1.patch").ok();
+    s.append(HELPERS, "// More.\n");
+    check_out_afresh();
+    s.refuses("capture-runtime", &["older than its source"]);
+    s.run("patches save 2.patch").ok();
+    check_out_afresh();
+    s.refuses("capture-runtime", &["is from an earlier patch"]);
+
+    s.write(BITCODE, "BC2");
+    s.run("capture-runtime --dry-run").ok();
+    s.run("patches save 2.patch").ok();
+    check_out_afresh();
+    assert_eq!(s.capture("").0, "330 7");
+}
+
+#[test]
 fn the_program_runs_unless_all_is_as_it_has_left_it() {
     let s = Sandbox::shaped();
     s.append("xtask.toml", "bitcode = ['sh', 'make bitcode.sh', 'BC']\n");

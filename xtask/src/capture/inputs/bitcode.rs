@@ -41,8 +41,10 @@ pub struct Bitcode<'a> {
     last: Option<Folder>,
     /// The files that are not as upstream has them, as far as git and the series tell.
     changed: BTreeSet<Utf8PathBuf>,
-    /// Those among them that patches have written.
+    /// Those among them that are as patches have written them.
     patched: BTreeSet<Utf8PathBuf>,
+    /// Bitcode that a patch has brought, each with a helper that a later patch changes.
+    overtaken: BTreeMap<Utf8PathBuf, Utf8PathBuf>,
     /// Without one, `changed` knows only the files that patches touch.
     has_floor: bool,
 }
@@ -94,12 +96,18 @@ impl<'a> Bitcode<'a> {
         if last.is_none() {
             changed.extend(now.helpers.keys().filter(|file| git::ignores(source, file)).cloned());
         }
+        let after_bitcode = patches.iter().flat_map(|status| &status.after_bitcode);
+        let overtaken = after_bitcode.filter_map(|(name, later)| {
+            let mut later = later.iter().map(|name| source.join(name));
+            Some((source.join(name), later.find(|file| counts(file) && is_helper(source, file))?))
+        });
         Self {
             settings,
             now,
             last,
             changed,
-            patched,
+            patched: &patched - &edits,
+            overtaken: overtaken.collect(),
             has_floor: inputs.floors.contains_key(source),
         }
     }
@@ -116,6 +124,11 @@ impl<'a> Bitcode<'a> {
             if let Some(helper) = self.changed_helpers().next().filter(|_| self.is_upstreams(file))
             {
                 return Some(format!("`{helper}` has changed, and `{file}` is still upstream's"));
+            }
+            if let Some(helper) = self.overtaken.get(file) {
+                return Some(format!(
+                    "`{file}` is from an earlier patch than a change of `{helper}`"
+                ));
             }
             let helper = self.missed_helper(file)?;
             Some(format!("`{helper}` has changed since `{file}` was compiled"))
