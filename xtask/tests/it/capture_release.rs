@@ -147,6 +147,20 @@ fn a_compiled_file_that_git_ignores_must_be_saved() {
 }
 
 #[test]
+fn so_must_any_other_that_the_build_may_have_read() {
+    let s = Sandbox::releasable();
+    s.write(&format!("{SOURCE}/.git/info/exclude"), ".cargo/\n*.cfg\n*.log\n*.md\n");
+    s.write(&format!("{SOURCE}/.cargo/config.toml"), "[env]\nFAST = '1'\n");
+    for name in ["zluda/local.cfg", "zluda/run.log", "notes.md"] {
+        s.write(&format!("{SOURCE}/{name}"), "");
+    }
+    s.run(RELEASE).fails(&["nor a patch's: .cargo/config.toml, zluda/local.cfg\n"]);
+    s.remove(&format!("{SOURCE}/.cargo"));
+    s.append("xtask.toml", "unread = ['*.cfg']\n");
+    s.run(RELEASE).ok();
+}
+
+#[test]
 fn cargo_runs_as_for_a_capture_and_the_next_capture_is_right() {
     let s = Sandbox::project();
     s.append("xtask.toml", "[env]\nGREETING = 'good-morning'\nAPI_TOKEN = 'hunter2hunter2'\n");

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::inputs::{Digests, Inputs, Written, differing, tools};
+use super::inputs::{Digests, Inputs, Written, differing, tools, unread};
 use super::settings::Settings;
 use crate::host::{files, git, paths, stage};
 use crate::ui;
@@ -32,19 +32,21 @@ pub struct Built {
     /// The inputs that changed meanwhile. If there is any, the library cannot be trusted.
     pub disturbed: BTreeSet<Utf8PathBuf>,
     pub time: Duration,
+    /// The files that the build has read or may have. Only a release asks.
+    pub readable: BTreeSet<Utf8PathBuf>,
     units: Vec<Unit>,
 }
 
 impl Built {
-    /// The files and folders that rustc has read.
-    pub fn compiled_files(&self) -> impl Iterator<Item = &Utf8PathBuf> {
-        self.units.iter().filter(|unit| !unit.is_script).flat_map(|unit| &unit.claims)
-    }
-
     /// True if no unit says anything.
     pub fn has_compiled(&self, file: &Utf8Path) -> bool {
-        self.units.is_empty() || self.compiled_files().any(|claim| file.starts_with(claim))
+        self.units.is_empty() || compiled_files(&self.units).any(|claim| file.starts_with(claim))
     }
+}
+
+/// The files and folders that rustc has read.
+fn compiled_files(units: &[Unit]) -> impl Iterator<Item = &Utf8PathBuf> {
+    units.iter().filter(|unit| !unit.is_script).flat_map(|unit| &unit.claims)
 }
 
 /// Two runs that share a target folder could ship each other's library, so they take turns.
@@ -108,7 +110,16 @@ fn until_nothing_is_stale(cargo: &Cargo<'_>, inputs: &Inputs) -> Result<Built> {
             ledger.enter(&units, &now)?;
         }
         build.compiled = compiled;
-        return Ok(Built { build, disturbed, time: started.elapsed(), units });
+        let mut readable = BTreeSet::new();
+        if cargo.settings.is_release {
+            // A script's claim of a folder takes in an editor's leftovers.
+            let may_be_read =
+                |file: &&Utf8PathBuf| readers.matters(file) && !unread::is_of_an_editor(file);
+            readable.extend(
+                now.files.keys().filter(may_be_read).chain(compiled_files(&units)).cloned(),
+            );
+        }
+        return Ok(Built { build, disturbed, time: started.elapsed(), readable, units });
     }
 }
 

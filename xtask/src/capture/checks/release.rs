@@ -90,6 +90,7 @@ fn check_other_repositories(settings: &Settings, inputs: &Inputs, status: &Statu
         unsaved.is_empty(),
         "the series lacks these changes of other repositories in the source: {}\n\
          undo them: `git stash -u` there, with no file marked assume-unchanged, then `git reset` and `git submodule update` in the source\n\
+         move away a repository that is no submodule, or is none any more\n\
          to keep those of LLVM, set `llvm-patches` and save them",
         ui::some_of(unsaved.iter().map(|file| name_from(source, file)))
     );
@@ -123,16 +124,16 @@ fn repositories(source: &Utf8Path, inputs: &Inputs) -> Result<BTreeSet<Utf8PathB
 }
 
 /// After the build: a file that git ignores is no edit, but a release cannot be made from it.
-pub fn check_compiled<'a>(
+pub fn check_tracked(
     settings: &Settings,
     inputs: &Inputs,
     status: Option<&Status>,
-    compiled: impl Iterator<Item = &'a Utf8PathBuf>,
+    readable: &BTreeSet<Utf8PathBuf>,
 ) -> Result<()> {
     let source = &settings.source;
     let repositories = repositories(source, inputs)?;
     let mut by_repository = BTreeMap::<_, BTreeSet<String>>::new();
-    for file in compiled.filter(|file| file.is_file()) {
+    for file in readable.iter().filter(|file| file.is_file()) {
         let name = name_from(source, file);
         let is_made = settings.bitcode.is_some() && patches::is_bitcode(&name);
         let is_patched = status.is_some_and(|status| status.patched.contains(&name));
@@ -154,7 +155,8 @@ pub fn check_compiled<'a>(
             .for_each(|tracked| _ = unknown.remove(tracked));
         ensure!(
             unknown.is_empty(),
-            "these files of `{folder}` were compiled, and are neither upstream's nor a patch's: {}\nsave them by name, with `cargo xtask patches save NAME.patch -- PATH`",
+            "the build may have read these files of `{folder}`, which are neither upstream's nor a patch's: {}\n\
+             save them by name, with `cargo xtask patches save NAME.patch -- PATH`, or move them away; if no build reads them, name them under `unread` in xtask.toml",
             ui::some_of(unknown)
         );
     }

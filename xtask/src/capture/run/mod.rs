@@ -183,12 +183,7 @@ impl Capture<'_> {
         let library = self.library(cargo, built)?;
         if self.settings.is_release {
             let Checked { inputs, patches, .. } = checked;
-            release::check_compiled(
-                self.settings,
-                inputs,
-                patches.as_ref(),
-                built.compiled_files(),
-            )?;
+            release::check_tracked(self.settings, inputs, patches.as_ref(), &built.readable)?;
         }
         let companions = self.settings.companions.iter();
         let mut files =
