@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use xshell::{Cmd, cmd};
 
-use super::checkout::Checkout;
+use super::checkout::{Checkout, folders_of};
 use super::export::Draft;
 use super::selection::IN_LFS;
 use super::series::{self, LARGEST_FILE};
@@ -135,6 +135,7 @@ fn start(source: &Source<'_>, name: &str, done: &mut Rebased) -> Result<()> {
     if !git.is_ancestor(floor, &target)? {
         ui::warn(format!("the source was on {floor}, which has commits that {name} lacks"));
     }
+    ensure_no_ignored_file_is_lost(source, &[&target, &old.top().tree])?;
     // A download that fails would stop git halfway.
     let changed = git.differences(floor, &target)?.into_iter().filter(|entry| !entry.is_removed);
     let large = git.in_lfs(&target, &changed.map(|entry| entry.path).collect())?;
@@ -156,6 +157,34 @@ fn start(source: &Source<'_>, name: &str, done: &mut Rebased) -> Result<()> {
             --no-keep-empty --empty=drop --onto {new_start} {old_start} {top}"
     );
     finish(checkout, &run(checkout, rebase, notes)?, done)
+}
+
+/// Git overwrites an ignored file without a word, if one of these trees has a file in its place.
+fn ensure_no_ignored_file_is_lost(source: &Source<'_>, trees: &[&Id]) -> Result<()> {
+    let git = source.git();
+    let mut taken = Paths::new();
+    for tree in trees {
+        let changes = git.differences(&source.here().tree, tree)?;
+        for new in changes.iter().filter(|change| change.is_added && !change.is_submodule) {
+            let is_file = |folder: &&str| git.folder.join(folder).is_file();
+            let places = folders_of(&new.path).filter(is_file).chain([&*new.path]);
+            taken.extend(
+                places.filter(|path| files::is_present(&git.folder.join(path))).map(String::from),
+            );
+        }
+    }
+    taken.retain(|path| !source.checkout.is_built(path));
+    if taken.is_empty() {
+        return Ok(());
+    }
+    let lost = git.fields(cmd!(git.sh, "git ls-files -z --others -- {taken...}"))?;
+    ensure!(
+        lost.is_empty(),
+        "the rebase would overwrite files that git does not track: {}\nmove them away from `{}`",
+        ui::some_of(lost),
+        git.folder
+    );
+    Ok(())
 }
 
 /// The user's commits go along. Without any, the series is built on a commit that it is for.

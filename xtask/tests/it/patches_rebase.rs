@@ -134,6 +134,20 @@ fn refuses_edits_and_takes_the_users_commits_along() {
 }
 
 #[test]
+fn an_ignored_file_is_not_overwritten_by_upstreams() {
+    for (mine, theirs) in [("notes", "notes"), ("notes/a", "notes"), ("notes", "notes/a")] {
+        let s = forked(&[("1.patch", replacing("a", 5, "five"))], |s| {
+            s.write(&format!("src/{theirs}"), "theirs\n")
+        });
+        s.write("src/.git/info/exclude", "notes\n");
+        s.write(&format!("src/{mine}"), "mine\n");
+        s.declines("rebase new", &[&format!("does not track: {mine}")]);
+        s.rename("src/notes", "notes");
+        s.run("patches rebase new").ok();
+    }
+}
+
+#[test]
 fn starts_from_any_state_of_the_series() {
     type Prepare = fn(&Sandbox);
     let states: [(Prepare, &str); 5] = [
