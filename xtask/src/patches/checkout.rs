@@ -164,12 +164,40 @@ impl<'a> Checkout<'a> {
             "in `{folder}`, these are staged and then changed again: {}\nrun `git add -u` there, or `git reset`; both keep the files as they are",
             ui::some_of(restaged)
         );
+        let run_bits = self.run_bits_only_in_index()?;
+        ensure!(
+            run_bits.is_empty(),
+            "in `{folder}`, only git's index has the changed run bit of {}\ncommit that on the applied series, and run {}; or give it up with `git reset`",
+            ui::some_of(run_bits),
+            self.places.command("export")
+        );
         Ok(())
     }
 
+    /// As `git add --chmod` leaves them where git takes no run bit from the disk, as on Windows.
+    fn run_bits_only_in_index(&self) -> Result<Vec<String>> {
+        let is_any_staged = self.dirty.values().any(|how| !how.starts_with([' ', '?']));
+        if !is_any_staged || self.setting("core.fileMode") != Some(false) {
+            return Ok(Vec::new());
+        }
+        let staged = self
+            .git
+            .fields(cmd!(self.git.sh, "git diff-index --cached -z --diff-filter=AM HEAD"))?;
+        // Each has `:OLD-MODE NEW-MODE ...`, and then the path.
+        let changed = staged
+            .as_chunks()
+            .0
+            .iter()
+            .filter(|[about, _]| about.starts_with(":100755") != about.contains(" 100755 "));
+        Ok(changed.map(|[_, path]| path.clone()).collect())
+    }
+
     pub fn is_sparse(&self) -> bool {
-        let ask = cmd!(self.git.sh, "git config --type=bool core.sparseCheckout");
-        self.git.read(ask).is_ok_and(|value| value == "true")
+        self.setting("core.sparseCheckout") == Some(true)
+    }
+
+    fn setting(&self, name: &str) -> Option<bool> {
+        self.git.read(cmd!(self.git.sh, "git config --type=bool {name}")).ok()?.parse().ok()
     }
 
     /// The folders of the submodules that it names, with `/`.

@@ -135,6 +135,22 @@ fn git_decides_on_attributes_and_modes_and_sees_unwatched_files() {
 }
 
 #[test]
+fn a_run_bit_that_only_the_index_has_is_not_dropped() {
+    let s = Sandbox::patched();
+    s.in_src("config core.fileMode false");
+    s.write("src/new.sh", "exit\n");
+    s.append("src/c", "plain\n");
+    s.in_src("add c");
+    s.in_src("add --chmod=+x new.sh b");
+    for action in ["save 6.patch", "revert"] {
+        s.declines(action, &["the changed run bit of b, new.sh\n"]);
+    }
+    s.in_src("commit -qm Scripts");
+    s.run("patches export").ok();
+    assert_eq!(s.read("zluda-patches/0006-scripts.patch").matches("mode 100755").count(), 2);
+}
+
+#[test]
 fn refuses_what_the_series_would_not_give_back() {
     let s = Sandbox::patched();
     s.edit("src/a", "fifteen", "mine");
