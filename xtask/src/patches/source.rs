@@ -83,9 +83,11 @@ impl<'a> Source<'a> {
         // A colleague's rebase arrives as a `base` that has moved on from the floor. But a commit that
         // the user has checked out is never left.
         let floor = applied.as_ref().map_or(&head.id, |stack| &stack.floor);
+        let is_our_floor =
+            applied.is_some() || last.as_ref().is_some_and(|last| last.floor == *floor);
         let goal = match &base {
             Some(base) if must_follow_base => base,
-            Some(base) if applied.is_some() && !git.is_ancestor(base, floor)? => base,
+            Some(base) if is_our_floor && !git.is_ancestor(base, floor)? => base,
             _ => floor,
         };
         let (wanted, misfits) =
@@ -228,19 +230,30 @@ impl<'a> Source<'a> {
             misfits.is_empty(),
             "the series does not fit the source, so nothing was changed\n{}{}",
             String::from_iter(lines),
-            ways_to_fit(self.checkout.places)
+            self.ways_to_fit()
         );
         Ok(())
     }
-}
 
-pub fn ways_to_fit(places: &Places) -> String {
-    let [rebase, apply] = ["rebase COMMIT", "apply"].map(|action| places.command(action));
-    format!(
-        "if the order is wrong, list the patches in a file `{LIST_FILE}`\n\
+    pub fn ways_to_fit(&self) -> String {
+        let places = self.checkout.places;
+        if self.checkout.series == Series::Zluda
+            && let Some(base) = self.base.as_ref().filter(|base| **base != self.wanted.floor)
+        {
+            return format!(
+                "the series is for commit {base}, and the source is on {}\nmove the source there with {}, or the series here with {}",
+                self.floor(),
+                places.command(&format!("rebase {}", base.short())),
+                places.command("rebase HEAD")
+            );
+        }
+        let [rebase, apply] = ["rebase COMMIT", "apply"].map(|action| places.command(action));
+        format!(
+            "if the order is wrong, list the patches in a file `{LIST_FILE}`\n\
          if upstream has moved, set `base` to a commit that the series fits, and run {rebase}\n\
          or move the patch out, run {apply}, make its change with `git apply --reject` and by hand, and save it"
-    )
+        )
+    }
 }
 
 /// How to get from the user's commits to a stack of ours, with the files as they are.

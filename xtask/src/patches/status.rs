@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use xshell::cmd;
 
-use super::source::{Edits, Source, ways_to_fit};
+use super::source::{Edits, Source};
 use super::stack::{self, Mark, Misfit};
 use super::{Goal, PatchName, is_bitcode, submodules};
 use crate::formats::digest::Sha256;
@@ -167,7 +167,7 @@ pub fn states(source: &Source<'_>, misfits: &[Misfit]) -> Vec<PatchStatus> {
         };
         // The later ones may only follow from the first.
         let conflict = misfit.map(|at| match at {
-            0 => format!("{}\n{}", misfits[at].reason, ways_to_fit(source.checkout.places)),
+            0 => format!("{}\n{}", misfits[at].reason, source.ways_to_fit()),
             _ => misfits[at].reason.clone(),
         });
         rows.push(PatchStatus {

@@ -203,6 +203,27 @@ fn a_colleagues_rebase_is_followed_but_a_commit_that_the_user_chose_is_not_left(
 }
 
 #[test]
+fn a_reverted_source_follows_base_too_and_one_that_stays_is_told_how_to_move() {
+    let s = Sandbox::patched();
+    let floor = || s.in_src("rev-parse HEAD~3");
+    s.run("patches revert").ok();
+    s.in_src("checkout -q -b newer");
+    s.edit("src/a", "line 15", "upstream");
+    s.commit("src");
+    s.in_src("checkout -q main");
+    s.edit("zluda-patches/5.patch", "-line 15", "-upstream");
+    s.set("base", "newer");
+    s.run("patches apply").ok();
+    assert_eq!((floor(), s.status()), (s.in_src("rev-parse newer"), "applied applied".into()));
+
+    // As when last release's series is checked out.
+    s.edit("zluda-patches/5.patch", "-upstream", "-line 15");
+    s.edit("xtask.toml", "newer", "main");
+    s.follow(&s.declines("apply", &["the series is for commit"]), "cargo xtask patches rebase");
+    assert_eq!((floor(), s.status()), (s.in_src("rev-parse main"), "applied applied".into()));
+}
+
+#[test]
 fn no_commit_is_left_on_no_branch() {
     let s = Sandbox::patched();
     s.append("src/b", "mine\n");
