@@ -34,7 +34,7 @@ pub struct Rebased {
     pub rewritten: Vec<String>,
     /// The patches that upstream has, which have left the series.
     pub merged: Vec<String>,
-    /// Those that have left it because a resolution left nothing of them.
+    /// Those that have left it because they were skipped, or a resolution left nothing of them.
     pub dropped: Vec<String>,
     /// The submodules that were moved too.
     pub submodules: Vec<String>,
@@ -249,6 +249,10 @@ fn resume(checkout: &Checkout<'_>, done: &mut Rebased) -> Result<Series> {
         let mut changed = checkout.changed_files();
         changed.retain(|path| !git.folder.join(path).is_dir());
         ensure_resolved(checkout, head, &changed)?;
+        let new = Vec::from_iter(changed.iter().filter(|path| checkout.is_untracked(path)));
+        if !new.is_empty() {
+            ui::note(format_args!("the resolution takes in new files: {}", ui::some_of(new)));
+        }
         git.feed(
             cmd!(git.sh, "git update-index --add --remove -z --stdin"),
             &nul_separated(changed),
@@ -338,11 +342,15 @@ fn finish(before: &Checkout<'_>, notes: &Notes, done: &mut Rebased) -> Result<()
         .publish(|| if series == Series::Zluda { set_base(places, &work.floor) } else { Ok(()) })?;
 
     let shown = |name: &String| series.named(name).to_string();
-    let (dropped, merged): (Vec<_>, Vec<_>) =
-        draft.dropped.iter().partition(|name| notes.stops.contains(name));
     done.rewritten.extend(draft.rewritten.iter().map(shown));
-    done.dropped.extend(dropped.into_iter().map(shown));
-    done.merged.extend(merged.into_iter().map(shown));
+    for patch in old.iter().filter(|patch| draft.dropped.contains(&patch.name)) {
+        // If the user has finished the rebase with git, they may have skipped it, and only the files tell.
+        let is_merged = match notes.from {
+            Some(_) => !notes.stops.contains(&patch.name),
+            None => stack::without_patch(&checkout.git, &work.start.tree, patch)?.is_some(),
+        };
+        if is_merged { &mut done.merged } else { &mut done.dropped }.push(shown(&patch.name));
+    }
     done.submodules.extend(submodules::follow(
         &checkout,
         &work.top().tree,

@@ -244,7 +244,7 @@ impl PatchesReport {
         text.extend(
             dropped
                 .iter()
-                .map(|patch| format!("took out  {patch}: your resolution left nothing of it\n")),
+                .map(|patch| format!("took out  {patch}: the rebase left nothing of it\n")),
         );
         text.extend(submodules.iter().map(|folder| format!("updated   the submodule {folder}\n")));
         format!(

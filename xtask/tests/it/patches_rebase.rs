@@ -88,6 +88,19 @@ fn rewrites_only_what_it_must_and_stops_at_each_conflict() {
 }
 
 #[test]
+fn names_the_new_files_of_a_resolution_and_calls_no_skipped_patch_merged() {
+    let s = with_conflicts();
+    s.run("patches rebase new").fails(&["4-conflicts.patch conflicts"]);
+    resolve(&s, "src/b");
+    s.write("src/notes.md", "mine\n");
+    s.run("patches rebase --continue").fails(&["takes in new files: notes.md"]);
+    s.in_src("rebase --skip");
+    let done = s.run("patches rebase --continue --json").ok().json();
+    assert_eq!(done["merged"], json!(["3-merged.patch"]));
+    assert_eq!(done["dropped"], json!(["5-conflicts.patch"]));
+}
+
+#[test]
 fn abort_restores_everything_and_keeps_a_copy_of_the_resolutions() {
     let s = with_conflicts();
     for start in ["apply", "revert"] {
