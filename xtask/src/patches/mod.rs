@@ -23,7 +23,7 @@ mod switch;
 
 use std::fmt;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
@@ -106,14 +106,14 @@ pub enum Scope {
 
 /// Changes nothing.
 pub fn status(places: &Places, scope: Scope) -> Result<Status> {
-    if scope == Scope::SourceAndCleanCheckout
-        && let Some(link) = Link::find(&places.source)?
-        && let Some(fault) = link.fault()?
-    {
-        bail!(fault);
-    }
     let mut status = Status::default();
     for source in Source::open_all(places, Access::Read)? {
+        if scope == Scope::SourceAndCleanCheckout
+            && source.checkout.series == Series::Zluda
+            && let Some(link) = Link::find(&places.source)?
+        {
+            link.check(&source)?;
+        }
         let mut misfits = source.misfits.clone();
         if let Some(base) = source.base.as_ref().filter(|base| *base != source.floor()) {
             let folder = &source.git().folder;

@@ -1,11 +1,12 @@
 //! The source's submodules, and the source as a submodule of the project.
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use camino::Utf8Path;
 use xshell::cmd;
 
 use super::checkout::Checkout;
 use super::head;
+use super::source::Source;
 use super::stack::Stack;
 use crate::host::git::repository::{Access, Difference, Id, Repository};
 use crate::host::paths;
@@ -87,16 +88,34 @@ impl Link {
         )
     }
 
-    /// What is wrong, if the project records a commit of a stack.
-    pub fn fault(&self) -> Result<Option<String>> {
+    /// Fails unless a fresh clone of the project gets a commit that the series fits.
+    pub fn check(&self, source: &Source<'_>) -> Result<()> {
         let Self { project, folder, commit } = self;
-        Ok(stack_at(&project.folder.join(folder), commit)?.map(|Stack { floor, .. }| {
+        let way_to = |floor: &Id| {
+            let top = &project.folder;
             format!(
-                "the project records the patched commit {commit} for {folder}, which nobody else can fetch\n\
-                 run `git update-index --cacheinfo 160000,{floor},{folder}` in `{}`, and commit that",
-                project.folder
+                "run `git update-index --cacheinfo 160000,{floor},{folder}` in `{top}`, and commit that"
             )
-        }))
+        };
+        if let Some(stack) = stack_at(&source.git().folder, commit)? {
+            bail!(
+                "the project records the patched commit {commit} for {folder}, which nobody else can fetch\n{}",
+                way_to(&stack.floor)
+            );
+        }
+        let fitted = &source.wanted.floor;
+        if source.misfits.is_empty()
+            && commit != fitted
+            && source.git().find_commit(&commit.0)?.is_some()
+        {
+            let (_, misfits) = source.builder().build(commit, &source.patches)?;
+            ensure!(
+                misfits.is_empty(),
+                "the project records commit {commit} for {folder}, which the series does not fit\n{}",
+                way_to(fitted)
+            );
+        }
+        Ok(())
     }
 }
 

@@ -52,7 +52,7 @@ enum Action {
     Apply,
     /// Take off those that are applied, and with `bitcode` set restore upstream's bitcode
     Revert,
-    /// Try the series on the source and on a clean checkout, touching neither; exit 1 on a conflict, or if the project records a patched commit for the source
+    /// Try the series on the source and on a clean checkout, touching neither; exit 1 on a conflict, or if the project records a commit for the source that others cannot patch
     Check,
     /// Keep your edits of the source as a patch
     Save,

@@ -92,7 +92,7 @@ fn a_submodule_follows_a_rebase_or_a_colleagues_or_is_named() {
 }
 
 #[test]
-fn check_fails_if_the_project_records_our_commit() {
+fn check_fails_if_the_project_records_our_commit_or_one_that_the_series_has_left() {
     let s = Sandbox::unpatched();
     s.commit("src");
     s.write("zluda-patches/1.patch", replacing("a", 5, "five"));
@@ -100,7 +100,17 @@ fn check_fails_if_the_project_records_our_commit() {
     s.run("patches apply").ok().says(&["the source is a submodule of the project"]);
     s.run("patches check").ok();
     s.git("commit -qam all");
-    let refusal = s.declines("check", &["nobody else can fetch"]).stderr;
-    s.git(refusal.split('`').find_map(|part| part.strip_prefix("git ")).unwrap());
-    s.run("patches check").ok();
+    let fails_until_recorded = |why: &str| {
+        let refusal = s.declines("check", &[why]).stderr;
+        s.git(refusal.split('`').find_map(|part| part.strip_prefix("git ")).unwrap());
+        s.run("patches check").ok();
+    };
+    fails_until_recorded("nobody else can fetch");
+
+    s.in_src("checkout -q main");
+    s.in_src("mv a moved");
+    s.commit("src");
+    s.in_src("checkout -q xtask/patched");
+    s.run("patches rebase main").ok();
+    fails_until_recorded("which the series does not fit");
 }
