@@ -1,6 +1,6 @@
 //! The zip and its checksum. Their bytes depend only on names, contents, links and run bits.
 
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Read, Write};
 
 use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
@@ -15,8 +15,10 @@ use crate::host::stage::Stage;
 use crate::host::{files, interrupt, paths};
 use crate::ui::{self, Progress};
 
-/// Ends each of our archives, so that only such a one is ever replaced.
-const COMMENT: &str = "Made by xtask dist, format 1";
+/// Each of our archives ends in this and its *seal*: the digest of all before that. So none is replaced that
+/// the user has made, or has added to; `zip` would keep the comment.
+const COMMENT: &str = "Made by xtask dist, format 1, ";
+const SEAL_LENGTH: usize = 64;
 
 const FOLDER_MODE: u32 = 0o040_755;
 const FILE_MODE: u32 = 0o100_644;
@@ -27,18 +29,23 @@ fn checksum_file(archive: &Utf8Path) -> Utf8PathBuf {
     format!("{archive}.sha256").into()
 }
 
+/// The seal that a file should have. It is then at the place of that.
+fn seal_for(file: &mut fs_err::File) -> Result<String> {
+    let sealed = file.metadata()?.len().saturating_sub(SEAL_LENGTH as u64);
+    Ok(files::copy_hashing(&mut file.take(sealed), &mut io::sink())?.to_string())
+}
+
+fn is_sealed(archive: &Utf8Path) -> Result<bool> {
+    let mut file = files::open(archive)?;
+    let seal = seal_for(&mut file)?;
+    Ok(io::read_to_string(file)? == seal)
+}
+
 pub fn check_replaceable(archive: &Utf8Path) -> Result<()> {
-    let ends_in_our_comment = || -> Result<bool> {
-        let mut file = files::open(archive)?;
-        let mut end = [0; COMMENT.len()];
-        file.seek(SeekFrom::End(-(COMMENT.len() as i64)))?;
-        file.read_exact(&mut end)?;
-        Ok(end == COMMENT.as_bytes())
-    };
     let advice = "move it away, or name another archive";
     ensure!(
-        !files::is_present(archive) || ends_in_our_comment().unwrap_or(false),
-        "`{archive}` exists, and `dist` has not made it\n{advice}"
+        !files::is_present(archive) || is_sealed(archive).unwrap_or(false),
+        "`{archive}` exists, and is not as `dist` has made it\n{advice}"
     );
     let checksum = checksum_file(archive);
     let is_one_checksum = |text: String| {
@@ -82,7 +89,7 @@ fn time_of(library: Sha256) -> UtcDateTime {
 
 fn write_zip(contents: &Contents, time: UtcDateTime, to: &Utf8Path) -> Result<()> {
     let mut zip = ZipArchiveWriter::new(BufWriter::new(fs_err::File::create_new(to)?));
-    zip.set_comment(COMMENT);
+    zip.set_comment(format!("{COMMENT}{:SEAL_LENGTH$}", ""));
     let mut meter =
         Meter { progress: Progress::start("Archiving", 0), done: 0, all: contents.bytes() };
     for (name, member) in &contents.members {
@@ -121,7 +128,10 @@ fn write_zip(contents: &Contents, time: UtcDateTime, to: &Utf8Path) -> Result<()
             Member::Special => {}
         }
     }
-    Ok(zip.finish()?.flush()?)
+    zip.finish()?.flush()?;
+    let mut file = fs_err::OpenOptions::new().read(true).write(true).open(to)?;
+    let seal = seal_for(&mut file)?;
+    Ok(file.write_all(seal.as_bytes())?)
 }
 
 /// Counts bytes, and shows them as MiB.

@@ -96,6 +96,14 @@ fn takes_only_a_release_that_passed_and_replaces_only_its_own_files() {
         s.refuses(DIST, &[&format!("{theirs}` exists")]);
         s.remove(theirs);
     }
+    s.run(DIST).ok();
+    let made = s.bytes("out/mine.zip");
+    // As when a program adds a file, and keeps the comment.
+    s.write("out/mine.zip", [&b"more"[..], &made].concat());
+    s.refuses(DIST, &["is not as `dist` has made it"]);
+    s.write("out/mine.zip", made);
+    s.run(DIST).ok();
+
     s.append("xtask.toml", "marker = ''\n");
     s.run("capture-runtime").ok();
     s.refuses("dist stage a.zip --capture build/capture-2", &["for diagnostics only", "1 fault"]);
