@@ -118,7 +118,15 @@ pub fn status(places: &Places, scope: Scope) -> Result<Status> {
         if let Some(base) = source.base.as_ref().filter(|base| *base != source.floor()) {
             let folder = &source.git().folder;
             let floor = source.floor();
-            ui::warn(format!("the series is for commit {base}, and `{folder}` is on {floor}"));
+            let way_there = match source.checkout.series {
+                _ if *base == source.wanted.floor => "apply".into(),
+                Series::Zluda => format!("rebase {}", base.short()),
+                Series::Llvm => "rebase HEAD".into(),
+            };
+            ui::warn(format!(
+                "the series is for commit {base}, and `{folder}` is on {floor}\n{} moves it there",
+                places.command(&way_there)
+            ));
             if scope == Scope::SourceAndCleanCheckout && *base != source.wanted.floor {
                 let (_, mut on_base) = source.builder().build(base, &source.patches)?;
                 on_base.iter_mut().for_each(|misfit| misfit.reason.insert_str(0, "on `base`, "));

@@ -196,7 +196,7 @@ fn a_colleagues_rebase_is_followed_but_a_commit_that_the_user_chose_is_not_left(
 
     s.run("patches revert").ok();
     s.edit("xtask.toml", "newer", "main");
-    s.run("patches apply").ok().says(&["warning: the series is for commit"]);
+    s.run("patches apply").ok().says(&["warning: the series is for commit", "patches rebase"]);
     assert_eq!(s.in_src("rev-parse HEAD~3"), s.in_src("rev-parse newer"));
     s.declines("check", &["conflict  5.patch: on `base`"]);
     s.declines("save 6.patch", &["patches rebase COMMIT"]);
