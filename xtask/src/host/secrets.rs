@@ -66,11 +66,21 @@ impl Secrets {
     }
 }
 
-/// Of each `scheme://user:password@host`. A login without a password is a token, and counts whole.
+/// Of each `scheme://user:password@host` and `scheme://host?password=...`. A login without a password is a
+/// token, and counts whole.
 pub fn passwords_in_urls(text: &str) -> impl Iterator<Item = &str> {
-    text.split("://").skip(1).filter_map(|rest| {
-        let (login, _) = rest.split(['/', ' ']).next()?.rsplit_once('@')?;
-        Some(login.split_once(':').map_or(login, |(_, password)| password))
+    text.split("://").skip(1).filter_map(|rest| rest.split(' ').next()).flat_map(|url| {
+        let login =
+            url.split('/').next().and_then(|host| host.rsplit_once('@')).or(url.rsplit_once('@'));
+        let password = login.and_then(|(login, _)| match login.split_once(':') {
+            Some((_, password)) => Some(password),
+            None => (!login.contains('/')).then_some(login),
+        });
+        let parameters = url.split(['?', '&', ';']).skip(1).filter_map(|pair| pair.split_once('='));
+        parameters
+            .filter(|(name, _)| looks_secret(name, ""))
+            .map(|(_, value)| value)
+            .chain(password)
     })
 }
 

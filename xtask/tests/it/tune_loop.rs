@@ -208,14 +208,16 @@ fn a_report_keeps_notes_and_shows_no_secret_and_old_logs_go() {
     let report = || {
         let mut command = s.xtask("tune-pack default --variant max-ilp --output out --report r.md");
         let line = format!(
-            "\"{}\" blur scale hunter2hunter2 \"<b>`\" ftp://me:hunter2x@host/a",
+            "\"{}\" blur scale hunter2hunter2 \"<b>`\" ftp://me:hunter2x@host/a \
+             ftp://me:hunter2/y@host \"db://host/a?user=me&password=hunter2z;token=hunter2t\"",
             s.fake("tools/benchmark")
         );
         let outcome = command.arg("--run").arg(line).env("API_TOKEN", "hunter2hunter2").run().ok();
         assert!(!format!("{outcome:?}{}", s.read("r.md")).contains("hunter2"));
     };
     report();
-    assert!(s.read("r.md").contains("$API_TOKEN \"<b>`\" ftp://me:$PASSWORD@host/a ``"));
+    assert!(s.read("r.md").contains("$API_TOKEN \"<b>`\" ftp://me:$PASSWORD@host/a "));
+    assert!(s.read("r.md").contains("?user=me&password=$PASSWORD;token=$PASSWORD\" ``"));
     s.write("r.md", format!("Above.\n{}Below.\n", s.read("r.md")));
     report();
     assert!(s.read("r.md").starts_with("Above.\n") && s.read("r.md").ends_with("\nBelow.\n"));
