@@ -226,6 +226,17 @@ fn a_run_that_does_not_show_the_set_in_use_is_an_error() {
 }
 
 #[test]
+fn one_object_that_zluda_fails_to_load_is_named_and_never_chosen() {
+    let s = Sandbox::sets();
+    let mut command = tune(&s, "listed");
+    let mut gpu = s.json("gpu.json");
+    gpu["notLoaded"] = "blur".into();
+    s.write("gpu.json", gpu.to_string());
+    let outcome = command.run().ok().says(&["ZLUDA failed to load `blur`"]);
+    assert_eq!(outcome.json()["choices"], json!({}));
+}
+
+#[test]
 fn a_cold_first_run_of_a_small_set_hides_no_gain() {
     let s = Sandbox::sets();
     let mut command = tune(&s, "listed");

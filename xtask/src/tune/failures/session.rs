@@ -293,7 +293,7 @@ impl<'a> Session<'a> {
         let read = read_log("benchmark", &outcome, &pack).and_then(|profile| {
             shows_use = profile.remarks.selected_pack_runtime || pack.is_set();
             let is_in_use = !pack.is_set() || self.reader.shows_set_in_use(&profile);
-let not_loaded = &profile.remarks.not_loaded;
+            let not_loaded = &profile.remarks.not_loaded;
             ensure!(
                 is_in_use || not_loaded.is_empty(),
                 "ZLUDA failed to load the set's kernels, and ran without them: {}\nsee the [d4r-native] lines of `{}`, and run `verify-pack` on the set",
@@ -347,6 +347,11 @@ fn read_log(
         bail!("the {role} {ending}; see `{log}`{advice}");
     }
     let profile = profile?;
+    for name in &profile.remarks.not_loaded {
+        ui::warn(format!(
+            "in a run of the {role}, ZLUDA failed to load `{name}`, and ran it translated\nsee the [d4r-native] lines of the logs, and run `verify-pack` on each set"
+        ));
+    }
     if let Some(other) = &profile.remarks.set_folder
         && staged.is_set()
         && profile.parts_naming(&staged.folder) < 2
