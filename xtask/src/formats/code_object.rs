@@ -204,7 +204,10 @@ fn metadata<'a>(data: impl ReadRef<'a>) -> Result<Vec<Metadata>> {
             }
         }
     }
-    ensure!(!parts.is_empty(), "the code object has no AMDGPU metadata");
+    ensure!(
+        !parts.is_empty(),
+        "the code object has no AMDGPU metadata in its sections\nif it was stripped, build it again"
+    );
     Ok(parts)
 }
 

@@ -173,6 +173,22 @@ impl Collection {
         kernels.and_then(|kernels| holding(id, kernels)).with_context(|| format!("`{path}`"))
     }
 
+    /// Fails for an object that HIP will not load, or ZLUDA then drops.
+    pub fn check_loads(&self, id: &ModuleId) -> Result<()> {
+        let Some(Object { path, .. }) = self.objects.get(id) else { return Ok(()) };
+        let data = ReadCache::new(files::open(path)?);
+        let check = || {
+            code_object::check_loads(&data)?;
+            let ModuleId::Kernel(name) = id else { return Ok(()) };
+            kernel_set::check_prep(
+                name,
+                &code_object::kernels(&data)?,
+                &code_object::symbols(&data)?,
+            )
+        };
+        check().with_context(|| format!("`{path}`"))
+    }
+
     /// Those that a program can launch. Of a set's object, that is the one that it is named after.
     pub fn kernels(&self, id: &ModuleId) -> Result<Vec<Kernel>> {
         let mut kernels = self.all_kernels(id)?;

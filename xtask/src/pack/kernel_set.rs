@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
-use crate::formats::code_object::GpuArch;
+use crate::formats::code_object::{GpuArch, Kernel, Symbol};
 use crate::formats::digest::Fnv;
 use crate::formats::kernel_list::{self, KernelList};
 use crate::formats::text;
@@ -25,7 +25,9 @@ pub const EXTENSION: &str = ".hsaco";
 /// Where a release for Windows keeps layers for d4r's own engine, which are never served: `gfx1201-swin-hip`.
 pub const ENGINE_SUFFIX: &str = "-swin-hip";
 
-pub const PREP: &str = "_prep";
+const PREP: &str = "_prep";
+/// Says how many blocks `NAME_prep` is launched with.
+const PREP_BLOCKS: &str = "d4r_prep_blocks";
 /// What follows NAME in its other *phases*: the kernels of its object that are launched before and after it.
 const PHASES: [&str; 9] =
     [PREP, "_post1", "_post2", "_post3", "_post4", "_post5", "_post6", "_post7", "_post8"];
@@ -33,6 +35,17 @@ const PHASES: [&str; 9] =
 /// The kernel of which this is another phase.
 pub fn main_phase(name: &str) -> Option<&str> {
     PHASES.iter().find_map(|phase| name.strip_suffix(phase))
+}
+
+/// Fails if ZLUDA would drop the object for the kernel `name`, which has these kernels and symbols.
+pub fn check_prep(name: &str, kernels: &[Kernel], symbols: &[Symbol]) -> Result<()> {
+    let prep = format!("{name}{PREP}");
+    let is_blocks = |symbol: &Symbol| symbol.name == PREP_BLOCKS && symbol.size == 4;
+    ensure!(
+        kernels.iter().all(|kernel| kernel.name != prep) || symbols.iter().any(is_blocks),
+        "it has `{prep}` and no global `{PREP_BLOCKS}` of 4 bytes, so ZLUDA drops it\ndefine that"
+    );
+    Ok(())
 }
 
 pub const LARGEST_LIST: u64 = 16 * files::MIB;

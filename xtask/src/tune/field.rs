@@ -42,6 +42,11 @@ impl Field {
             base.folder
         );
         let variants = merge::open_variants(&base, distinct, &allowed)?;
+        // The times of one that cannot load are those of what has run in its place.
+        for variant in variants.values() {
+            let mut rivals = base.objects.keys().filter(|id| variant.digest(id) != base.digest(id));
+            rivals.try_for_each(|id| variant.check_loads(id))?;
+        }
         let index = KernelIndex::of(&base)?;
         let contests = Contest::all(&base, &index, &Vec::from_iter(variants.values()));
         Ok(Self { base, variants, index, contests, allowed })

@@ -47,8 +47,12 @@ fn every_note_counts_and_so_does_every_phase() {
 fn verify_fails_for_what_hip_or_zluda_will_not_load() {
     let s = Sandbox::packs();
     let main = kernel("halve(global float *to)");
+    link(&s, "base", std::slice::from_ref(&main));
     link(&s, "no-blocks", &[main, kernel("halve_prep(global float *to)")]);
     s.run("verify-pack no-blocks").fails(&["d4r_prep_blocks"]);
+    s.write("times.csv", "Name,Calls,TotalDurationNs,AverageNs\nhalve,2,8,4\n");
+    let tuning = "tune-pack base --measured base times.csv --measured no-blocks times.csv";
+    s.refuses(tuning, &["no-blocks/halve.hsaco", "ZLUDA drops it"]);
     let extern_use = "extern global float far; kernel void halve(global float *to) { *to = far; }";
     let visible = format!("#pragma GCC visibility push(default)\n{extern_use}");
     link(&s, "undefined", &[visible]);

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::{Verdict, encoding_fault, is_pack, object_findings};
-use crate::formats::code_object::{self, GpuArch, Modes, Symbol};
+use crate::formats::code_object::{self, GpuArch, Modes};
 use crate::formats::digest::Fnv;
 use crate::formats::kernel_list::{self, KernelList, LONGEST_NAME};
 use crate::formats::text;
@@ -14,7 +14,7 @@ use crate::host::{files, parallel};
 use crate::pack::collection::{self, ModuleId};
 use crate::pack::dll::Dll;
 use crate::pack::kernel_set::{
-    self, ACCURACY, ACCURACY_FOLDER, ENGINE_SUFFIX, EXTENSION, KernelSet, LARGEST_LIST, LIST, PREP,
+    self, ACCURACY, ACCURACY_FOLDER, ENGINE_SUFFIX, EXTENSION, KernelSet, LARGEST_LIST, LIST,
     RGBA8, ReleaseName,
 };
 use crate::pack::objects::{self, Placement};
@@ -22,8 +22,6 @@ use crate::ui;
 
 /// As deep as `kernels/accuracy/gfx1101` lies in an installation.
 const DEEPEST: usize = 3;
-/// Says how many blocks `NAME_prep` is launched with.
-const PREP_BLOCKS: &str = "d4r_prep_blocks";
 
 pub struct SetFolder {
     folder: Utf8PathBuf,
@@ -153,12 +151,8 @@ fn check_object(name: &str, path: &Utf8Path, arch: Option<&GpuArch>) -> Result<(
     let kernels = collection::holding(&ModuleId::Kernel(name.into()), object.kernels()?)
         .with_context(|| format!("`{path}`"))?;
     object.check_loads()?;
-    let prep = format!("{name}{PREP}");
-    let is_blocks = |symbol: &Symbol| symbol.name == PREP_BLOCKS && symbol.size == 4;
-    ensure!(
-        kernels.iter().all(|kernel| kernel.name != prep) || object.symbols()?.iter().any(is_blocks),
-        "`{path}` has `{prep}` and no global `{PREP_BLOCKS}` of 4 bytes, so ZLUDA drops it\ndefine that"
-    );
+    kernel_set::check_prep(name, &kernels, &object.symbols()?)
+        .with_context(|| format!("`{path}`"))?;
     object.modes()
 }
 
