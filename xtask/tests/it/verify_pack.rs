@@ -109,3 +109,20 @@ fn the_targets_of_a_variant_have_one_library_and_the_same_switches() {
     s.edit(&file, "sha256 aaaa", "sha256 bbbb");
     s.run("verify-pack out").fails(&["another ZLUDA library than `out/default/gfx1100`"]);
 }
+
+#[test]
+fn the_targets_that_heed_native_fp8_agree_on_it() {
+    let s = Sandbox::packs();
+    for (arch, machine) in [("gfx1100", 0x41), ("gfx1200", 0x48), ("gfx1201", 0x4e)] {
+        let pack = format!("out/default/{arch}");
+        s.copy("default", &pack);
+        s.edit(&manifest(&pack), "arch gfx1101", &format!("arch {arch}"));
+        for (name, _) in s.tree(&format!("{pack}/modules")) {
+            s.replace_object(&pack, name.trim_end_matches(".co"), |bytes| bytes[0x30] = machine);
+        }
+    }
+    s.edit(&manifest("out/default/gfx1200"), "fp8native 0", "fp8native 1");
+    s.run("verify-pack out").fails(&["other switches than `out/default/gfx1200`"]);
+    s.edit(&manifest("out/default/gfx1201"), "fp8native 0", "fp8native 1");
+    s.run("verify-pack out").ok();
+}

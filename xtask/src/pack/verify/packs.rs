@@ -26,7 +26,7 @@ pub struct PackFolder {
     looked_up_as: Option<String>,
     /// Within an OUT, a variant's `default` for its target. A variant may lack modules, being only merged from.
     base: Option<Utf8PathBuf>,
-    /// Within an OUT, the same variant's pack for its first target.
+    /// Within an OUT, the same variant's pack for the target before.
     sibling: Option<Utf8PathBuf>,
 }
 
@@ -57,8 +57,9 @@ fn packs_in_out(out: &Utf8Path) -> Result<Vec<PackFolder>> {
 
 fn targets_in(variant: &Utf8Path) -> Result<Vec<PackFolder>> {
     let mut packs = packs_in(variant)?;
-    let first = packs.first().map(|pack| pack.folder.clone());
-    packs.iter_mut().skip(1).for_each(|pack| pack.sibling = first.clone());
+    for at in 1..packs.len() {
+        packs[at].sibling = Some(packs[at - 1].folder.clone());
+    }
     Ok(packs)
 }
 
@@ -69,8 +70,14 @@ fn misfit(pack: &PackFolder, header: &Header) -> Option<String> {
     }
     pack.base.iter().chain(&pack.sibling).find_map(|peer| {
         let theirs = read_manifest(peer).ok()?.manifest?.header;
-        let has_other_switches =
-            (&header.switches, &header.contents) != (&theirs.switches, &theirs.contents);
+        // That switch shows only in the packs of the targets that heed it.
+        let heeds_fp8 =
+            |header: &Header| manifest::supports_fp8native(&header.arch, &header.switches);
+        let has_other_fp8 =
+            heeds_fp8(header) && heeds_fp8(&theirs) && header.fp8native != theirs.fp8native;
+        let has_other_switches = (&header.switches, &header.contents)
+            != (&theirs.switches, &theirs.contents)
+            || has_other_fp8;
         let difference = match header.library.zip(theirs.library) {
             _ if header.dll != theirs.dll => "is from another DLL",
             Some((ours, theirs)) if ours != theirs => "is from another ZLUDA library",
