@@ -111,8 +111,6 @@ def _options(
     lists = {"-L": library_dirs, "-I": include_dirs, "-l": libraries, "--cflag": ccflags}
     for flag, values in lists.items():
         options += [f"{flag}={value}" for value in values or [] if value]
-    if cache := os.environ.get("XTASK_MODULE_CACHE"):
-        options.append(f"--cache-dir={cache}")
     return options
 
 

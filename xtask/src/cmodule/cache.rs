@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::inputs::{Inputs, Validity};
 use crate::formats::digest::{self, Sha256};
 use crate::host::stage::{self, Stage};
-use crate::host::{files, os, paths, project};
+use crate::host::{env, files, os, paths, project};
 
 pub const RECORD: &str = "record.json";
 const FORMAT_VERSION: u32 = 1;
@@ -76,8 +76,9 @@ pub enum Lookup {
 impl Cache {
     /// `given`, else `build/module-cache` in a checkout, else the user's cache folder.
     pub fn locate(given: Option<&Utf8Path>, root: Option<&Utf8Path>) -> Result<Self> {
-        let folder = match given {
-            Some(folder) => folder.into(),
+        let named = || env::var("XTASK_MODULE_CACHE").map(Utf8PathBuf::from);
+        let folder = match given.map(Utf8PathBuf::from).or_else(named) {
+            Some(folder) => folder,
             None => match project::find_root(root)? {
                 Some(root) => root.join("build").join("module-cache"),
                 None => os::user_cache_folder()

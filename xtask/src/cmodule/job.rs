@@ -145,8 +145,8 @@ impl ModuleJob {
                 return error;
             }
             let name = &entry.name;
-let cache = &self.cache.folder;
-            anyhow!("`{name}` has to be built, but the cache `{cache}` cannot be written\n{error:#}\nname a folder that you can write to with --cache-dir or, from Python, XTASK_MODULE_CACHE")
+            let cache = &self.cache.folder;
+            anyhow!("`{name}` has to be built, but the cache `{cache}` cannot be written\n{error:#}\nname a folder that you can write to with --cache-dir or XTASK_MODULE_CACHE")
         })
     }
 

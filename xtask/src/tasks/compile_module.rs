@@ -87,7 +87,7 @@ pub struct ModuleFlags {
     /// The interpreter to build for [default: python3 on PATH]
     #[arg(long, value_name = "EXE")]
     pub python: Option<String>,
-    /// The module cache [default: build/module-cache in a checkout, else the user's cache folder]
+    /// The module cache [default: XTASK_MODULE_CACHE, else build/module-cache in a checkout, else the user's cache folder]
     #[arg(long, value_name = "DIR")]
     pub cache_dir: Option<Utf8PathBuf>,
 }

@@ -49,3 +49,11 @@ fn pruning_does_not_disturb_a_running_build() {
     s.write("go", "");
     assert_eq!(s.value(Outcome::of(build).ok().stdout.trim()), 42);
 }
+
+#[test]
+fn the_variable_names_the_cache_unless_the_flag_does() {
+    let s = Sandbox::module("");
+    s.compile("src/answer.c").env("XTASK_MODULE_CACHE", "other").built();
+    assert!(!s.exists("other"));
+    s.xtask("module-cache list").env("XTASK_MODULE_CACHE", "cache").run().ok().says(&["1 module"]);
+}

@@ -235,7 +235,11 @@ impl Sandbox {
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).current_dir(&self.root).stdin(Stdio::null());
-        command.env_remove("CC").env_remove("CXX").env("FAKE_LOG", self.path("fake.log"));
+        command
+            .env_remove("CC")
+            .env_remove("CXX")
+            .env_remove("XTASK_MODULE_CACHE")
+            .env("FAKE_LOG", self.path("fake.log"));
         command
             .env("XDG_CACHE_HOME", self.path("user-cache"))
             .env("LOCALAPPDATA", self.path("user-cache"));
