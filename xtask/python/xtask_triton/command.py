@@ -47,7 +47,6 @@ def completed(request: Request) -> Request:
         return request
     scheme = "nt" if os.name == "nt" else "posix_prefix"
     usual_folders = {_FOLDER, sysconfig.get_paths(scheme=scheme)["include"]}
-    usual_folders |= {os.environ.get(f"TRITON_CUDA{part}_PATH", "") for part in ("CRT", "RT")}
     usual_folders -= set(request.include_dirs)
 
     whole = request._replace(library_dirs=[], include_dirs=[], libraries=[], ccflags=[])
@@ -66,6 +65,12 @@ def completed(request: Request) -> Request:
             whole.ccflags.extend(request.ccflags)
         elif flag != "-o" and word not in _USUAL:
             whole.ccflags.append(word)
+
+    # `compile-module` adds these last. Before a distribution's folder they must keep their place.
+    last_folders = {os.environ.get(f"TRITON_CUDA{part}_PATH") for part in ("CRT", "RT")}
+    last_folders -= set(request.include_dirs)
+    while whole.include_dirs and whole.include_dirs[-1] in last_folders:
+        whole.include_dirs.pop()
     return whole
 
 

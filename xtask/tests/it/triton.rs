@@ -318,17 +318,25 @@ fn what_a_distribution_has_added_to_the_builders_command_is_used() {
         s.command("cp", "-rs").args([&setup.site, "patched"]).run().ok();
         let text = s.read(&format!("patched/{builder}"));
         s.remove(&format!("patched/{builder}"));
-        let start = "    cc_cmd = [cc, src, ";
-        assert!(text.contains(start));
-        let added = format!("{start}'-I{}', '-DSCALE=3', ", s.path("sdk"));
-        s.write(&format!("patched/{builder}"), text.replace(start, &added));
+        let run = "    subprocess.check_call(cc_cmd";
+        assert!(text.contains(run));
+        let added = format!("    cc_cmd += ['-I{}', '-DSCALE=3']\n{run}", s.path("sdk"));
+        s.write(&format!("patched/{builder}"), text.replace(run, &added));
         s.write("sdk/value.h", "#define VALUE (7 * SCALE)\n");
+        s.write("my-cuda/value.h", "#define VALUE (8 * SCALE)\n");
         s.copy(sample("modules/answer.c"), "answer.c");
         setup.site = s.path("patched").into();
-        let value = |hook: &str| {
-            setup.installed("wheel", ANSWER, "gcc").env("XTASK_TRITON", hook).run().ok().number()
+        let values = |hook: &str| {
+            ["absent", "my-cuda"].map(|cuda| {
+                let mut python = setup.installed("wheel", ANSWER, "gcc");
+                python
+                    .env("TRITON_CUDART_PATH", s.path(cuda))
+                    .env("TRITON_CACHE_DIR", s.path(&format!("cache-{cuda}")));
+                python.env("XTASK_TRITON", hook).run().ok().number()
+            })
         };
-        assert_eq!(value("1"), value("0"));
+        let plain = values("0");
+        assert_eq!((values("1"), plain[1] - plain[0]), (plain, 3));
     }
 }
 
