@@ -74,7 +74,7 @@ pub enum Lookup {
 }
 
 impl Cache {
-    /// `given`, else `build/module-cache` in a checkout, else the user's cache folder.
+    /// `given`, else the variable's, else `build/module-cache` in a checkout, else the user's cache folder.
     pub fn locate(given: Option<&Utf8Path>, root: Option<&Utf8Path>) -> Result<Self> {
         let named = || env::var("XTASK_MODULE_CACHE").map(Utf8PathBuf::from);
         let folder = match given.map(Utf8PathBuf::from).or_else(named) {
