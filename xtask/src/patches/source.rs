@@ -250,8 +250,8 @@ impl<'a> Source<'a> {
         let [rebase, apply] = ["rebase COMMIT", "apply"].map(|action| places.command(action));
         format!(
             "if the order is wrong, list the patches in a file `{LIST_FILE}`\n\
-         if upstream has moved, set `base` to a commit that the series fits, and run {rebase}\n\
-         or move the patch out, run {apply}, make its change with `git apply --reject` and by hand, and save it"
+             if upstream has moved, set `base` to a commit that the series fits, and run {rebase}\n\
+             or move the patch out, run {apply}, make its change with `git apply --reject` and by hand, and save it"
         )
     }
 }

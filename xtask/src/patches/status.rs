@@ -7,7 +7,7 @@ use serde::Serialize;
 use xshell::cmd;
 
 use super::source::{Edits, Source};
-use super::stack::{self, Mark, Misfit};
+use super::stack::{self, Mark, Misfit, Stack};
 use super::{Goal, PatchName, is_bitcode, submodules};
 use crate::formats::digest::Sha256;
 use crate::formats::patch::diff;
@@ -88,35 +88,40 @@ pub struct Status {
 impl Status {
     /// Adds a source, for whose series these patches count as not fitting.
     pub fn add(&mut self, source: &Source<'_>, misfits: &[Misfit]) -> Result<()> {
-        let git = source.git();
         let checkout = &source.checkout;
         let edits = source.edits()?;
         let mut patches = states(source, misfits);
         if let Some(stack) = &source.applied {
-            let ours = stack.our_top();
-            mark_overwritten(source, ours, &edits, &mut patches)?;
-            for change in git.differences(&stack.start.tree, &ours.tree)? {
-                let path = checkout.shown(&change.path);
-                if change.is_submodule {
-                    if submodules::is_left_behind(checkout, &change)? {
-                        self.left_behind.push(path.clone());
-                    }
-                    self.moved.insert(path, change.new);
-                } else {
-                    if is_bitcode(&path)
-                        && !git.differing_files(&ours.tree, &edits.tree)?.contains(&path)
-                    {
-                        self.after_bitcode
-                            .insert(path.clone(), patched_after(source, ours, &path)?);
-                    }
-                    self.patched.push(path);
-                }
-            }
+            mark_overwritten(source, stack.our_top(), &edits, &mut patches)?;
+            self.add_changes(source, stack, &edits)?;
         }
         self.patches.extend(patches);
         self.edits.extend(edits.files.iter().map(|path| checkout.shown(path)));
         self.commits.extend(source.users_commits().map(|commit| commit.id.clone()));
         self.unfinished = self.unfinished.or(checkout.unfinished);
+        Ok(())
+    }
+
+    /// What our commits in the stack change.
+    fn add_changes(&mut self, source: &Source<'_>, stack: &Stack, edits: &Edits) -> Result<()> {
+        let git = source.git();
+        let checkout = &source.checkout;
+        let ours = stack.our_top();
+        let changes = git.differences(&stack.start.tree, &ours.tree)?.into_iter();
+        let (links, files): (Vec<_>, Vec<_>) = changes.partition(|change| change.is_submodule);
+        for link in links {
+            let path = checkout.shown(&link.path);
+            if submodules::is_left_behind(checkout, &link)? {
+                self.left_behind.push(path.clone());
+            }
+            self.moved.insert(path, link.new);
+        }
+        for path in files.iter().map(|file| checkout.shown(&file.path)) {
+            if is_bitcode(&path) && !git.differing_files(&ours.tree, &edits.tree)?.contains(&path) {
+                self.after_bitcode.insert(path.clone(), patched_after(source, ours, &path)?);
+            }
+            self.patched.push(path);
+        }
         Ok(())
     }
 }

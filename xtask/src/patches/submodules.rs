@@ -97,17 +97,18 @@ impl Link {
                 "run `git update-index --cacheinfo 160000,{floor},{folder}` in `{top}`, and commit that"
             )
         };
-        if let Some(stack) = stack_at(&source.git().folder, commit)? {
+        let git = source.git();
+        if git.find_commit(&commit.0)?.is_none() {
+            return Ok(());
+        }
+        if let Some(stack) = Stack::read(git, commit, None)? {
             bail!(
                 "the project records the patched commit {commit} for {folder}, which nobody else can fetch\n{}",
                 way_to(&stack.floor)
             );
         }
         let fitted = &source.wanted.floor;
-        if source.misfits.is_empty()
-            && commit != fitted
-            && source.git().find_commit(&commit.0)?.is_some()
-        {
+        if source.misfits.is_empty() && commit != fitted {
             let (_, misfits) = source.builder().build(commit, &source.patches)?;
             ensure!(
                 misfits.is_empty(),
