@@ -50,7 +50,7 @@ pub fn run(role: &str) {
             "not served" => text += &format!("[d4r] native kernel {name} not used: it differs\n"),
             _ => {}
         }
-        if fails_to_load || gpu["notLoaded"] == name {
+        if fails_to_load || object["notLoaded"] == true {
             text += &format!("[d4r-native] failed to load /cache/{name}.hsaco\n");
         }
         for launch in 0..60 {

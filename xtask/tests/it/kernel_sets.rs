@@ -229,11 +229,18 @@ fn a_run_that_does_not_show_the_set_in_use_is_an_error() {
 fn one_object_that_zluda_fails_to_load_is_named_and_never_chosen() {
     let s = Sandbox::sets();
     let mut command = tune(&s, "listed");
-    let mut gpu = s.json("gpu.json");
-    gpu["notLoaded"] = "blur".into();
-    s.write("gpu.json", gpu.to_string());
-    let outcome = command.run().ok().says(&["ZLUDA failed to load `blur`"]);
+    let fails_to_load = |set: &str| {
+        let mut gpu = s.json("gpu.json");
+        gpu["objects"][sha256(s.bytes(format!("sets/{set}/blur.hsaco")))]["notLoaded"] =
+            true.into();
+        s.write("gpu.json", gpu.to_string());
+    };
+    let said = "ran without them: blur";
+    fails_to_load("max-ilp");
+    let outcome = command.run().ok().says(&["will not be used", said]);
     assert_eq!(outcome.json()["choices"], json!({}));
+    fails_to_load("default");
+    command.arg("--fresh").run().fails(&["the base cannot be measured", said]);
 }
 
 #[test]

@@ -292,16 +292,8 @@ impl<'a> Session<'a> {
         let mut shows_use = false;
         let read = read_log("benchmark", &outcome, &pack).and_then(|profile| {
             shows_use = profile.remarks.selected_pack_runtime || pack.is_set();
-            let is_in_use = !pack.is_set() || self.reader.shows_set_in_use(&profile);
-            let not_loaded = &profile.remarks.not_loaded;
             ensure!(
-                is_in_use || not_loaded.is_empty(),
-                "ZLUDA failed to load the set's kernels, and ran without them: {}\nsee the [d4r-native] lines of `{}`, and run `verify-pack` on the set",
-                ui::some_of(not_loaded),
-                outcome.log
-            );
-            ensure!(
-                is_in_use,
+                !pack.is_set() || self.reader.shows_set_in_use(&profile),
                 "`{}` does not show the kernel set in use, and the program works without it\n`verify-pack --dll FILE` names the kernels that a DLL is not served",
                 outcome.log
             );
@@ -347,17 +339,18 @@ fn read_log(
         bail!("the {role} {ending}; see `{log}`{advice}");
     }
     let profile = profile?;
-    for name in &profile.remarks.not_loaded {
-        ui::warn(format!(
-            "in a run of the {role}, ZLUDA failed to load `{name}`, and ran it translated\nsee the [d4r-native] lines of the logs, and run `verify-pack` on each set"
-        ));
-    }
     if let Some(other) = &profile.remarks.set_folder
         && staged.is_set()
         && profile.parts_naming(&staged.folder) < 2
     {
         bail!("the {role} ran on the kernel set `{other}`, not on ours; see `{log}`");
     }
+    let not_loaded = &profile.remarks.not_loaded;
+    ensure!(
+        !staged.is_set() || not_loaded.is_empty(),
+        "ZLUDA failed to load the set's kernels, and ran without them: {}\nsee the [d4r-native] lines of `{log}`, and run `verify-pack` on the set",
+        ui::some_of(not_loaded)
+    );
     Ok(profile)
 }
 
