@@ -8,7 +8,7 @@ use xshell::cmd;
 
 use super::source::{Edits, Source};
 use super::stack::{self, Mark, Misfit, Stack};
-use super::{Goal, PatchName, is_bitcode, submodules};
+use super::{Goal, PatchName, Series, is_bitcode, submodules};
 use crate::formats::digest::Sha256;
 use crate::formats::patch::diff;
 use crate::host::git::repository::{Commit, Id, Paths};
@@ -80,6 +80,9 @@ pub struct Status {
     /// Those of them that do not have that commit. `apply` only names one that it cannot move.
     #[serde(skip)]
     pub left_behind: Vec<String>,
+    /// What to do, if ZLUDA's series is applied on another commit than `base`, and `apply` leaves it there.
+    #[serde(skip)]
+    pub off_base: Option<String>,
     /// The goal of a run that was killed while it wrote the source, or is still going.
     #[serde(skip)]
     pub unfinished: Option<Goal>,
@@ -94,6 +97,9 @@ impl Status {
         if let Some(stack) = &source.applied {
             mark_overwritten(source, stack.our_top(), &edits, &mut patches)?;
             self.add_changes(source, stack, &edits)?;
+            if checkout.series == Series::Zluda && source.wanted.floor == stack.floor {
+                self.off_base = source.ensure_on_base().err().map(|error| error.to_string());
+            }
         }
         self.patches.extend(patches);
         self.edits.extend(edits.files.iter().map(|path| checkout.shown(path)));

@@ -135,6 +135,22 @@ fn a_submodule_that_a_patch_moves_must_have_moved() {
 }
 
 #[test]
+fn no_capture_passes_on_a_newer_commit_than_base() {
+    let s = Sandbox::releasable();
+    let git = |arguments: &str| s.git(&format!("-C {SOURCE} {arguments}"));
+    s.set("marker", "");
+    s.run("patches revert").ok();
+    git("tag older");
+    s.commit(SOURCE);
+    s.run("patches apply").ok();
+    s.set("base", "older");
+    s.run("capture-runtime --dry-run").fails(&["the series is for commit", "--as-is"]);
+    s.run("capture-runtime --dry-run --as-is").ok();
+    s.run("patches rebase older").ok();
+    s.run("capture-runtime --dry-run").ok();
+}
+
+#[test]
 fn a_compiled_file_that_git_ignores_must_be_saved() {
     let s = Sandbox::releasable();
     s.write(&format!("{SOURCE}/.git/info/exclude"), "extra.rs\n");

@@ -77,6 +77,7 @@ fn of_patches(status: &Status) -> Vec<String> {
             lacks.push(format!("{words}: {}\nrun `cargo xtask patches apply`", ui::some_of(names)));
         }
     }
+    lacks.extend(status.off_base.clone());
     lacks.extend(status.left_behind.iter().map(|name| {
         format!("a patch moves the submodule {name}, which is not at that commit\nrun `cargo xtask patches apply`, and `git submodule update {name}` in the source")
     }));
